@@ -1,0 +1,56 @@
+import js from "@eslint/js";
+import { defineConfig } from "eslint/config";
+import tseslint from "typescript-eslint";
+
+/** Imports run one way: each folder of src/ may use only the folders listed for it. */
+const layers = {
+  util: [],
+  log: ["util"],
+  model: ["util"],
+  config: ["util", "model"],
+  messaging: ["util", "log", "config"],
+  neutron: ["util", "log", "model", "config", "messaging"],
+  ovsdb: ["util", "log", "model", "config"],
+  openflow: ["util", "log", "model", "ovsdb"],
+  pipeline: ["util", "model", "config", "openflow"],
+  agent: ["util", "log", "model", "config", "messaging", "neutron", "ovsdb", "openflow", "pipeline"],
+  status: ["util", "log", "model", "config", "openflow", "pipeline", "agent"],
+};
+const folders = [...Object.keys(layers), "cli"];
+const pure = ["model", "pipeline"];
+
+function boundary(folder) {
+  const banned = folders.filter((other) => other !== folder && !layers[folder].includes(other));
+  const patterns = [{ regex: `^(\\.\\./)+(${banned.join("|")})/`, message: `src/${folder} lies below that folder.` }];
+  const rules = { "no-restricted-imports": ["error", { patterns }] };
+  if (pure.includes(folder)) {
+    const message = `src/${folder} is pure: no socket, clock or process.`;
+    patterns.push(
+      { regex: "^(?!\\.|ipaddr\\.js$|node:(util|crypto)$)", message },
+      { regex: "/openflow/(?!(flow|actions)\\.js$)|/(config|util)/", allowTypeImports: true, message },
+    );
+    const globals = ["process", "Date", "performance", "setTimeout", "setInterval", "setImmediate", "fetch"];
+    rules["no-restricted-globals"] = ["error", ...globals.map((name) => ({ name, message }))];
+  }
+  return { files: [`src/${folder}/**`], rules };
+}
+
+export default defineConfig(
+  { ignores: ["dist"] },
+  js.configs.recommended,
+  tseslint.configs.recommended,
+  {
+    files: ["src/**/*.ts"],
+    extends: [tseslint.configs.strictTypeChecked],
+    languageOptions: { parserOptions: { projectService: true } },
+    rules: {
+      "@typescript-eslint/explicit-function-return-type": ["error", { allowExpressions: true }],
+      "@typescript-eslint/restrict-template-expressions": ["error", { allowNumber: true, allowBoolean: true }],
+      "@typescript-eslint/no-confusing-void-expression": ["error", { ignoreArrowShorthand: true }],
+      "@typescript-eslint/switch-exhaustiveness-check": ["error", { considerDefaultExhaustiveForUnions: true }],
+    },
+  },
+  // chai's assertions are property reads.
+  { files: ["test/**"], rules: { "@typescript-eslint/no-unused-expressions": "off" } },
+  Object.keys(layers).map(boundary),
+);

@@ -1,0 +1,117 @@
+// The configuration once it is resolved and checked.
+import type { TunnelType } from "../model/objects.js";
+import type { Ip } from "../model/values.js";
+
+export interface TlsFiles {
+  readonly caFile?: string;
+  readonly certFile?: string;
+  readonly keyFile?: string;
+}
+
+export interface BrokerHost {
+  readonly host: string;
+  readonly port: number;
+  readonly username: string;
+  readonly password: string;
+}
+
+/** `transport_url` and `[oslo_messaging_rabbit]`. */
+export interface MessagingSettings {
+  readonly hosts: readonly BrokerHost[];
+  readonly vhost: string;
+  readonly exchange: string;
+  readonly tls?: TlsFiles & { readonly checkHostName: boolean };
+  readonly loginMethod: "AMQPLAIN" | "PLAIN" | "EXTERNAL";
+  readonly heartbeatSeconds: number;
+  readonly responseTimeoutSeconds: number;
+  readonly maxResponseTimeoutSeconds: number;
+  readonly durableQueues: boolean;
+  readonly autoDelete: boolean;
+  readonly haQueues: boolean;
+  readonly quorumQueues: boolean;
+  readonly quorumLimits: { readonly deliveries: number; readonly length: number; readonly bytes: number };
+  readonly transientQuorumQueues: boolean;
+  readonly transientQueueTtlSeconds: number;
+  readonly streamFanout: boolean;
+  readonly queueManager?: { readonly hostname: string; readonly processname: string };
+  readonly cancelOnFailover: boolean;
+  readonly prefetch: number;
+}
+
+export interface OvsdbSettings {
+  /** `tcp:HOST:PORT`, `ssl:HOST:PORT` or `unix:PATH`, to be tried in this order. */
+  readonly connections: readonly string[];
+  readonly tls?: TlsFiles;
+  readonly timeoutSeconds: number;
+}
+
+export interface BridgeSettings {
+  readonly integration: string;
+  readonly tunnel: string;
+  /** `int_peer_patch_port`, which is on br-int. */
+  readonly patchToTunnel: string;
+  /** `tun_peer_patch_port`, which is on br-tun. */
+  readonly patchFromTunnel: string;
+  /** The bridge of each physical network, in the order given. */
+  readonly mappings: ReadonlyMap<string, string>;
+  readonly datapathType: "system" | "netdev";
+  readonly macTableSize: number;
+  /** Where the Python agent listens for OpenFlow. */
+  readonly controller: { readonly address: Ip; readonly port: number; readonly inactivityProbeSeconds: number };
+  readonly igmp: {
+    readonly snooping: boolean;
+    readonly flood: boolean;
+    readonly floodReports: boolean;
+    readonly floodUnregistered: boolean;
+  };
+}
+
+export interface TunnelSettings {
+  /** Never empty. */
+  readonly types: readonly TunnelType[];
+  readonly localIp: Ip;
+  readonly l2population: boolean;
+  /** In effect: it needs l2population, and distributed routing turns it on. */
+  readonly arpResponder: boolean;
+  readonly vxlanUdpPort: number;
+  readonly dontFragment: boolean;
+  readonly checksum: boolean;
+  readonly dscp?: number | "inherit";
+}
+
+export interface FirewallSettings {
+  readonly driver: "openvswitch" | "noop";
+  /** `enable_security_group`. */
+  readonly enabled: boolean;
+  readonly permittedEthertypes: readonly number[];
+}
+
+export interface LogSettings {
+  readonly debug: boolean;
+  readonly json: boolean;
+  readonly file?: string;
+}
+
+export interface Settings {
+  readonly host: string;
+  readonly log: LogSettings;
+  readonly messaging: MessagingSettings;
+  readonly ovsdb: OvsdbSettings;
+  /** `OVS_RUNDIR`: where Open vSwitch keeps its sockets. */
+  readonly ovsRunDirectory: string;
+  /** `RUNTIME_DIRECTORY`: where holdfast keeps its own. */
+  readonly runtimeDirectory: string;
+  readonly bridges: BridgeSettings;
+  readonly tunnels?: TunnelSettings;
+  readonly firewall: FirewallSettings;
+  readonly distributedRouting: boolean;
+  /** `extensions` holds `qos`. */
+  readonly qos: boolean;
+  readonly trunks: boolean;
+  /** 0: no heartbeats. */
+  readonly reportIntervalSeconds: number;
+  /** What the agent only passes on in `report_state`, by the server's keys: the vhost-user folder, Placement. */
+  readonly reported: Readonly<Record<string, unknown>>;
+  /** `[holdfast] metrics_address`. */
+  readonly metrics?: { readonly host: string; readonly port: number };
+}
