@@ -1,0 +1,63 @@
+export interface Request {
+  readonly topic: string;
+  readonly method: string;
+  readonly version: string;
+  readonly namespace?: string;
+  readonly args: Readonly<Record<string, unknown>>;
+}
+
+export interface CallOptions {
+  /** Default: `rpc_response_timeout`. */
+  readonly timeoutMs?: number;
+  /**
+   * Asks the server to say that it is still at work, which restarts `timeoutMs`, up to `rpc_response_max_timeout`.
+   * Not for a method that the server may lack: it would go on saying so for ever.
+   */
+  readonly heartbeats?: boolean;
+}
+
+export interface Subscription {
+  readonly topic: string;
+  /** Also receive what is sent to this host alone. */
+  readonly host?: string;
+}
+
+export interface Message {
+  readonly topic: string;
+  readonly via: "fanout" | "host";
+  readonly method: string;
+  readonly args: unknown;
+}
+
+export interface SessionOptions {
+  /** Gives up connecting. It has no effect on a session that is open. */
+  readonly signal?: AbortSignal;
+  /** For a command that runs beside an agent: takes none of the agent's queue names. */
+  readonly guest?: boolean;
+}
+
+/** One connection to one broker. It never reconnects, so whoever holds it has missed nothing. */
+export interface Session {
+  /** `host:port`. */
+  readonly broker: string;
+  /** Resolves at the first gap in which a message could be missed, and on `close`. Pending promises then reject. */
+  readonly lost: Promise<Error>;
+  /** Rejects with RemoteError, CallTimeout, NoServer or LinkLost. */
+  call(request: Request, options?: CallOptions): Promise<unknown>;
+  /** Resolves once the broker has the message. Rejects with NoServer or LinkLost. */
+  cast(request: Request): Promise<void>;
+  /**
+   * Call it once, after the server has answered. `serverTopic` is one that the server listens on: our flags must
+   * equal those of its exchanges. What was published before the call is dropped, and what is published after it has
+   * resolved is delivered. Rejects with FlagMismatch, NoServer, BrokerError or LinkLost.
+   */
+  listen(
+    subscriptions: readonly Subscription[],
+    onMessage: (message: Message) => void,
+    serverTopic: string,
+  ): Promise<void>;
+  /** Resolves once all that was published to this host's queue before the call has been handed to `onMessage`. */
+  echo(topic: string, host: string): Promise<void>;
+  /** Removes our own queues. Bounded in time, never rejects, and safe to repeat. */
+  close(): Promise<void>;
+}
