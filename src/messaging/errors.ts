@@ -30,7 +30,7 @@ export class RemoteError extends MessagingError {
 /** No usable reply came in time. The call may still have run. */
 export class CallTimeout extends MessagingError {}
 
-/** The control exchange is missing, or no queue is bound to the topic. The request did not run. */
+/** The control exchange is missing, or no queue is bound to the topic. */
 export class NoServer extends MessagingError {}
 
 /** The session is dead, and messages may have been missed. */

@@ -1,10 +1,63 @@
+// oslo.messaging on RabbitMQ, from the client's side. docs/messaging.md describes what it does on the broker.
 import type { MessagingSettings } from "../config/settings.js";
 import type { Log } from "../log/log.js";
-import { BrokerError } from "./errors.js";
+import { Caller } from "./caller.js";
+import { connectToAny } from "./connect.js";
+import { encodeRequest } from "./envelope.js";
+import { BrokerError, LinkLost } from "./errors.js";
+import { Link } from "./link.js";
+import { Listener } from "./listener.js";
+import { Publisher } from "./publisher.js";
+import { ownQueue } from "./queues.js";
 import type { Session, SessionOptions } from "./types.js";
 
 export * from "./errors.js";
 export type * from "./types.js";
 
-export const openSession: (settings: MessagingSettings, log: Log, options?: SessionOptions) => Promise<Session> = () =>
-  Promise.reject(new BrokerError("unreachable", "the AMQP client is not built yet"));
+/** Makes one round over the brokers, and declares a reply queue but no exchange. Rejects with a BrokerError. */
+export async function openSession(
+  settings: MessagingSettings,
+  log: Log,
+  { signal, guest = false }: SessionOptions = {},
+): Promise<Session> {
+  const link = new Link(await connectToAny(settings, signal), log);
+  const replies = ownQueue("reply", settings, guest);
+  const inbox = ownQueue("inbox", settings, guest);
+  const publisher = new Publisher(link, settings.exchange);
+  const caller = new Caller(link, publisher, replies, settings, log);
+  const listener = new Listener(link, publisher, inbox, settings, log);
+
+  // After a loss, a reused name may already belong to the next session.
+  let doomed = [replies, inbox].filter((queue) => !queue.reused);
+  const closed = link.lost.then(() =>
+    link.close(doomed.filter((queue) => queue !== inbox || listener.started).map((queue) => queue.name)),
+  );
+  const close = (): Promise<void> => {
+    // A server that misses a reply queue sends nothing to that name for a minute, which would hold up the next start.
+    if (link.alive) doomed = replies.reused && caller.busy ? [inbox] : [replies, inbox];
+    link.lose("the session was closed");
+    return closed;
+  };
+
+  const giveUp = (): void => void link.lose("connecting was given up");
+  if (signal?.aborted) giveUp();
+  signal?.addEventListener("abort", giveUp);
+  try {
+    await caller.start();
+  } catch (error) {
+    await close();
+    throw error instanceof LinkLost ? new BrokerError("unreachable", error.message) : error;
+  } finally {
+    signal?.removeEventListener("abort", giveUp);
+  }
+
+  return {
+    broker: link.broker,
+    lost: link.lost,
+    call: (request, options) => caller.call(request, options),
+    cast: (request) => publisher.publish(request.topic, encodeRequest(request)),
+    listen: (subscriptions, onMessage, serverTopic) => listener.listen(subscriptions, onMessage, serverTopic),
+    echo: (topic, host) => listener.echo(topic, host),
+    close,
+  };
+}

@@ -42,9 +42,9 @@ export interface Session {
   readonly broker: string;
   /** Resolves at the first gap in which a message could be missed, and on `close`. Pending promises then reject. */
   readonly lost: Promise<Error>;
-  /** Rejects with RemoteError, CallTimeout, NoServer or LinkLost. */
+  /** Rejects with RemoteError, CallTimeout, NoServer, BrokerError or LinkLost. */
   call(request: Request, options?: CallOptions): Promise<unknown>;
-  /** Resolves once the broker has the message. Rejects with NoServer or LinkLost. */
+  /** Resolves once the broker has the message. Rejects with NoServer, BrokerError or LinkLost. */
   cast(request: Request): Promise<void>;
   /**
    * Call it once, after the server has answered. `serverTopic` is one that the server listens on: our flags must
@@ -56,7 +56,7 @@ export interface Session {
     onMessage: (message: Message) => void,
     serverTopic: string,
   ): Promise<void>;
-  /** Resolves once all that was published to this host's queue before the call has been handed to `onMessage`. */
+  /** Resolves once all that was sent to this host alone before the call has been handed to `onMessage`. */
   echo(topic: string, host: string): Promise<void>;
   /** Removes our own queues. Bounded in time, never rejects, and safe to repeat. */
   close(): Promise<void>;

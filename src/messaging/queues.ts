@@ -1,0 +1,72 @@
+// The names and flags of queues and exchanges.
+import type { Channel, Options } from "amqplib";
+import type { MessagingSettings } from "../config/settings.js";
+import { newId } from "./envelope.js";
+
+const DEFAULT_TTL_SECONDS = 1800;
+
+/** A queue that only this session reads. */
+export interface OwnQueue {
+  readonly name: string;
+  /** The queue manager gives every session of this host the same name. */
+  readonly reused: boolean;
+  readonly options: Options.AssertQueue;
+}
+
+export function fanoutName(topic: string): string {
+  return `${topic}_fanout`;
+}
+
+export function hostKey(topic: string, host: string): string {
+  return `${topic}.${host}`;
+}
+
+export function controlExchangeFlags(settings: MessagingSettings): Options.AssertExchange {
+  return { durable: settings.durableQueues || settings.quorumQueues, autoDelete: settings.autoDelete };
+}
+
+export function fanoutExchangeFlags(settings: MessagingSettings): Options.AssertExchange {
+  return { durable: settings.transientQuorumQueues, autoDelete: true };
+}
+
+/** All hosts share a stream, so these must be exactly oslo.messaging's. */
+export function streamFlags({ transientQueueTtlSeconds: ttl }: MessagingSettings): Options.AssertQueue {
+  return { durable: true, arguments: { "x-queue-type": "stream", ...(ttl > 0 && { "x-max-age": `${ttl}s` }) } };
+}
+
+export function ownQueue(use: "reply" | "inbox", settings: MessagingSettings, guest: boolean): OwnQueue {
+  // Operators' policies and alerts know transient queues by "reply_" and "_fanout_".
+  const prefix = use === "reply" ? "reply_" : "holdfast_fanout_";
+  if (guest) return { name: prefix + newId(), reused: false, options: { durable: false, exclusive: true } };
+
+  const { queueManager: manager, transientQuorumQueues: quorum, quorumLimits: limits } = settings;
+  // A random name is never used again, so such a queue must expire even where the operator asks for no expiry.
+  const ttl = settings.transientQueueTtlSeconds || (manager ? 0 : DEFAULT_TTL_SECONDS);
+  return {
+    name: prefix + (manager ? `${manager.hostname}:${manager.processname}:1` : newId()),
+    reused: manager !== undefined,
+    options: {
+      durable: quorum,
+      // A dead inbox would collect the whole cloud's pushes. A reply queue stays: the server retries a missing one.
+      autoDelete: use === "inbox" && !quorum,
+      arguments: {
+        ...(ttl > 0 && { "x-expires": ttl * 1000 }),
+        ...(settings.haQueues && !quorum && { "x-ha-policy": "all" }),
+        ...(quorum && { "x-queue-type": "quorum" }),
+        ...(quorum && limits.deliveries > 0 && { "x-delivery-limit": limits.deliveries }),
+        ...(quorum && limits.length > 0 && { "x-max-in-memory-length": limits.length }),
+        ...(quorum && limits.bytes > 0 && { "x-max-in-memory-bytes": limits.bytes }),
+      },
+    },
+  };
+}
+
+/** A mirror that takes over a queue may lack messages, so that must end the consumer. */
+export const OWN_QUEUE_CONSUMER: Options.Consume = { arguments: { "x-cancel-on-ha-failover": true } };
+
+/** Leaves the queue empty and without consumers. */
+export async function declareAfresh(channel: Channel, queue: OwnQueue): Promise<void> {
+  // A purge is not enough: a dead connection that the broker has not noticed yet would take every other message.
+  if (queue.reused) await channel.deleteQueue(queue.name);
+  await channel.assertQueue(queue.name, queue.options);
+}
