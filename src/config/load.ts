@@ -1,0 +1,110 @@
+import { hostname } from "node:os";
+import { resolve } from "node:path";
+import { type FileSource, readSource, withDefaults } from "./files.js";
+import { type Environment, Given } from "./given.js";
+import { resolveMessaging } from "./messaging.js";
+import { type OptionName, PYTHON_AGENT, SUPPORTED } from "./options.js";
+import type { Problem } from "./problem.js";
+import { resolveReported } from "./reported.js";
+import type { LogSettings, Settings } from "./settings.js";
+import { resolveBridges, resolveOvsdb, resolveTunnels } from "./switch.js";
+import { unreadLines, unsupportedOptions } from "./unread.js";
+import { Values } from "./values.js";
+
+export { describeProblem, type Problem } from "./problem.js";
+
+export interface Sources {
+  /** In the order of the command line. */
+  readonly files: readonly FileSource[];
+  /** Options of `[DEFAULT]` that the command line sets, written as in a file. */
+  readonly overrides?: Readonly<Record<string, string>>;
+  readonly env: Environment;
+}
+
+export interface Config {
+  /** Undefined if any problem is an error. */
+  readonly settings: Settings | undefined;
+  /** Errors first. */
+  readonly problems: readonly Problem[];
+  /** An error that shows only later, such as a `local_ip` that is not on the host, with the option's file and line. */
+  problemAt(option: OptionName, message: string, mend: string): Problem;
+}
+
+export function loadConfig({ files, overrides = {}, env }: Sources): Config {
+  const sources = withDefaults(files, env.HOME);
+  const parsed = sources.flatMap(readSource);
+  const given = new Given(parsed, env, overrides);
+  const values = new Values(given);
+  // Options that this host turns out not to need are checked too.
+  values.good(...(Object.keys(SUPPORTED) as OptionName[]));
+  const settings = resolveSettings(values, env);
+
+  const problems = [
+    ...parsed.flatMap((file) => file.problems),
+    ...values.problems,
+    ...unsupportedOptions(given),
+    ...parsed.flatMap((file) => unreadLines(file.assignments)),
+  ];
+  // With nothing but defaults, the agent would take the firewall and the tunnels off a host that has them.
+  if (sources.length === 0 && !values.isSet("[DEFAULT] transport_url")) {
+    const mend = "Name neutron.conf and openvswitch_agent.ini with --config-file";
+    problems.push({ severity: "error", message: "found no configuration that may be read in /etc/neutron", mend });
+  }
+  const errors = problems.filter(({ severity }) => severity === "error");
+  return {
+    settings: errors.length === 0 ? settings : undefined,
+    problems: [...errors, ...problems.filter(({ severity }) => severity === "warning")],
+    problemAt: (option, message, mend) => values.problemAt(option, message, mend),
+  };
+}
+
+/** The settings as plain data for JSON, with passwords hidden. */
+export function viewSettings(settings: Settings): Record<string, unknown> {
+  const { messaging, bridges } = settings;
+  return {
+    ...settings,
+    messaging: { ...messaging, hosts: messaging.hosts.map((host) => ({ ...host, password: "***" })) },
+    bridges: { ...bridges, mappings: Object.fromEntries(bridges.mappings) },
+  };
+}
+
+/** Where holdfast keeps its sockets. Commands that only talk to the agent need no more of the configuration. */
+export function runtimeDirectoryOf(env: Environment): string {
+  return env.RUNTIME_DIRECTORY?.split(":")[0] || "/run/holdfast";
+}
+
+function resolveSettings(values: Values, env: Environment): Settings {
+  const host = values.get("[DEFAULT] host") ?? hostname();
+  const ovsRunDirectory = resolve(env.OVS_RUNDIR || "/var/run/openvswitch");
+  return {
+    host,
+    log: resolveLog(values),
+    messaging: resolveMessaging(values),
+    ovsdb: resolveOvsdb(values, ovsRunDirectory),
+    ovsRunDirectory,
+    runtimeDirectory: runtimeDirectoryOf(env),
+    bridges: resolveBridges(values),
+    tunnels: resolveTunnels(values),
+    firewall: {
+      driver: values.get("[securitygroup] firewall_driver"),
+      enabled: values.get("[securitygroup] enable_security_group"),
+      permittedEthertypes: [...new Set(values.get("[securitygroup] permitted_ethertypes"))],
+    },
+    distributedRouting: values.get("[agent] enable_distributed_routing"),
+    qos: values.get("[agent] extensions").includes("qos"),
+    trunks: values.get("[ovs] trunk_enabled"),
+    reportIntervalSeconds: values.get("[agent] report_interval"),
+    reported: resolveReported(values, host),
+    metrics: values.get("[holdfast] metrics_address"),
+  };
+}
+
+function resolveLog(values: Values): LogSettings {
+  const folder = values.get("[DEFAULT] log_dir");
+  const name = values.get("[DEFAULT] log_file") ?? (folder === undefined ? undefined : `${PYTHON_AGENT}.log`);
+  return {
+    debug: values.get("[DEFAULT] debug"),
+    json: values.get("[DEFAULT] use_json"),
+    file: name === undefined ? undefined : resolve(folder ?? "", name),
+  };
+}

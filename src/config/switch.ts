@@ -1,0 +1,112 @@
+// The settings of Open vSwitch, and the rules that hold between its options.
+import { resolve } from "node:path";
+import { type OptionName, SUPPORTED } from "./options.js";
+import type { BridgeSettings, OvsdbSettings, TunnelSettings } from "./settings.js";
+import { resolveTls } from "./tls.js";
+import type { Values } from "./values.js";
+
+export function resolveOvsdb(values: Values, runDirectory: string): OvsdbSettings {
+  const given = values.get("[ovs] ovsdb_connection");
+  // The default has a listener only where the Python agent once made one.
+  const fallback = given.join() === SUPPORTED["[ovs] ovsdb_connection"].default ? ["unix:db.sock"] : [];
+  const connections = [...given, ...fallback].map((connection) =>
+    connection.startsWith("unix:") ? `unix:${resolve(runDirectory, connection.slice("unix:".length))}` : connection,
+  );
+  const timeoutSeconds = values.get("[ovs] ovsdb_timeout");
+  if (!connections.some((connection) => connection.startsWith("ssl:"))) return { connections, timeoutSeconds };
+
+  const files = ["[ovs] ssl_ca_cert_file", "[ovs] ssl_cert_file", "[ovs] ssl_key_file"] as const;
+  const missing = files.filter((option) => values.good(option) && values.get(option) === undefined);
+  if (missing.length > 0) {
+    values.refuse(
+      "[ovs] ovsdb_connection",
+      "an ssl: connection needs a key and two certificates",
+      `Set ${missing.join(", ")}`,
+    );
+  }
+  return { connections, timeoutSeconds, tls: resolveTls(values, ...files) };
+}
+
+export function resolveBridges(values: Values): BridgeSettings {
+  checkNamesDiffer(values);
+  return {
+    integration: values.get("[ovs] integration_bridge"),
+    tunnel: values.get("[ovs] tunnel_bridge"),
+    patchToTunnel: values.get("[ovs] int_peer_patch_port"),
+    patchFromTunnel: values.get("[ovs] tun_peer_patch_port"),
+    mappings: values.get("[ovs] bridge_mappings"),
+    datapathType: values.get("[ovs] datapath_type"),
+    macTableSize: values.get("[ovs] bridge_mac_table_size"),
+    controller: {
+      address: values.get("[ovs] of_listen_address"),
+      port: values.get("[ovs] of_listen_port"),
+      inactivityProbeSeconds: values.get("[ovs] of_inactivity_probe"),
+    },
+    igmp: {
+      snooping: values.get("[ovs] igmp_snooping_enable"),
+      flood: values.get("[ovs] igmp_flood"),
+      floodReports: values.get("[ovs] igmp_flood_reports"),
+      floodUnregistered: values.get("[ovs] igmp_flood_unregistered"),
+    },
+  };
+}
+
+/** Bridges and ports share one space of names, and a bridge in two roles would get two pipelines. */
+function checkNamesDiffer(values: Values): void {
+  const ofTunnels = ["[ovs] tunnel_bridge", "[ovs] int_peer_patch_port", "[ovs] tun_peer_patch_port"] as const;
+  const options = [
+    "[ovs] integration_bridge" as const,
+    ...(values.get("[agent] tunnel_types").length > 0 ? ofTunnels : []),
+  ];
+  const uses: (readonly [string, OptionName])[] = [
+    ...options.map((option) => [values.get(option), option] as const),
+    ...[...values.get("[ovs] bridge_mappings").values()].map((name) => [name, "[ovs] bridge_mappings"] as const),
+  ];
+  const users = new Map<string, OptionName>();
+  for (const [name, option] of uses) {
+    const other = users.get(name);
+    users.set(name, option);
+    if (other === undefined || !values.good(option, other)) continue;
+    const [blamed, named] = values.isSet(option) ? [option, other] : [other, option];
+    values.refuse(blamed, `${name} is also the name in ${named}`, "Give each bridge and patch port a name of its own");
+  }
+}
+
+export function resolveTunnels(values: Values): TunnelSettings | undefined {
+  const types = [...new Set(values.get("[agent] tunnel_types"))];
+  if (types.length === 0) return undefined;
+  const localIp = values.get("[ovs] local_ip");
+  const l2population = values.get("[agent] l2_population");
+  const distributed = values.get("[agent] enable_distributed_routing");
+  const dscp = values.get("[agent] dscp");
+
+  if (distributed && !l2population && values.good("[agent] l2_population")) {
+    values.refuse(
+      "[agent] enable_distributed_routing",
+      "distributed routing over tunnels needs l2population",
+      "Set [agent] l2_population = true, and load that mechanism driver on the server",
+    );
+  }
+  if (localIp === undefined) {
+    const blamed = values.isSet("[ovs] local_ip") ? "[ovs] local_ip" : "[agent] tunnel_types";
+    if (values.good("[ovs] local_ip")) {
+      values.refuse(
+        blamed,
+        "tunnels need an endpoint",
+        "Set [ovs] local_ip to this host's address on the tunnel network",
+      );
+    }
+    return undefined;
+  }
+  return {
+    types,
+    localIp,
+    l2population,
+    arpResponder: l2population && (distributed || values.get("[agent] arp_responder")),
+    vxlanUdpPort: values.get("[agent] vxlan_udp_port"),
+    dontFragment: values.get("[agent] dont_fragment"),
+    checksum: values.get("[agent] tunnel_csum"),
+    // To the Python agent, 0 is no DSCP. Saying otherwise would rewrite its tunnel ports at a take-over.
+    dscp: values.get("[agent] dscp_inherit") ? "inherit" : dscp === 0 ? undefined : dscp,
+  };
+}

@@ -1,0 +1,92 @@
+// Lines that have no effect although somebody surely meant them to. The files are shared with the server and with
+// other agents, so an unknown option is suspect only in the agent's own sections, or when it resembles a known one.
+import type { Given } from "./given.js";
+import type { Assignment } from "./ini.js";
+import { isSupported, splitOption, SUPPORTED, UNSUPPORTED } from "./options.js";
+import type { Problem } from "./problem.js";
+
+const OWN_SECTIONS = ["ovs", "agent", "securitygroup", "holdfast"];
+const SHARED_SECTIONS = ["DEFAULT", "oslo_messaging_rabbit"];
+const HEEDED = UNSUPPORTED.filter(({ treatment }) => treatment !== "ignored");
+const EFFECTIVE = [...Object.keys(SUPPORTED), ...HEEDED.flatMap(({ options }) => options)].map(splitOption);
+const KNOWN = new Set([
+  ...Object.entries(SUPPORTED).flatMap(([option, { aliases }]) => [option, ...aliases]),
+  ...UNSUPPORTED.flatMap(({ options }) => options),
+]);
+
+export function isKnown(option: string): boolean {
+  return KNOWN.has(option);
+}
+
+/** Options that ask for something that holdfast does not do. */
+export function unsupportedOptions(given: Given): Problem[] {
+  return HEEDED.flatMap(({ treatment, why, options }) =>
+    options.flatMap((option): Problem[] => {
+      const { text = "", file, line } = given.find(option) ?? {};
+      if (/^(|false|0|off|no)(\s+[#;].*)?$/is.test(text)) return [];
+      const at = { option, file, line };
+      return treatment === "refused"
+        ? [{ ...at, severity: "error", message: why, mend: "Remove the option, or keep the Python agent on this host" }]
+        : [{ ...at, severity: "warning", message: `ignored: ${why}`, mend: "Remove the option" }];
+    }),
+  );
+}
+
+export function unreadLines(assignments: readonly Assignment[]): Problem[] {
+  return assignments.flatMap((assignment) => [...swallowed(assignment), ...misplaced(assignment)]);
+}
+
+function swallowed({ text, file, line }: Assignment): Problem[] {
+  return text.split("\n").flatMap((continuation, offset) => {
+    const name = /^(\w+)\s*=/.exec(continuation)?.[1] ?? /^\[\w+\]$/.exec(continuation)?.[0];
+    if (offset === 0 || !EFFECTIVE.some(([section, known]) => name === known || name === `[${section}]`)) return [];
+    const message = `${name ?? ""} is indented, so it is read as part of the value on line ${line}`;
+    return [{ severity: "warning", file, line: line + offset, message, mend: "Remove the indent" }];
+  });
+}
+
+function misplaced({ section, sectionLine, name, file, line }: Assignment): Problem[] {
+  const option = `[${section}] ${name}`;
+  // A stray piece of a password is not to be quoted as a name.
+  if (KNOWN.has(option) || !/^[a-z][\w. -]{0,80}$/i.test(name)) return [];
+  const warning = (message: string, mend: string): Problem[] => [
+    { severity: "warning", option, file, line, message, mend },
+  ];
+  const isOwn = OWN_SECTIONS.includes(section);
+  const isRead = isOwn || SHARED_SECTIONS.includes(section);
+
+  const homes = EFFECTIVE.filter(([, known]) => known === name).map(([home]) => home);
+  if (!isRead) {
+    const meant = homes.find((home) => resembles(section, home));
+    if (meant === undefined) return [];
+    return warning(
+      `ignored, because nothing reads the section on line ${sectionLine}`,
+      `Write its header as [${meant}]`,
+    );
+  }
+  // The server has ssl_* options of its own, and other agents keep their bridge in DEFAULT.
+  const home = homes.find((home) => isSupported(`[${home}] ${name}`) || isOwn);
+  if (home !== undefined && (isOwn || !/^(ssl_|hostname$)/.test(name))) {
+    return warning("ignored in this section", `Move it to [${home}]`);
+  }
+  const meant = EFFECTIVE.find(([home, known]) => home === section && resembles(name, known))?.[1];
+  if (meant !== undefined) return warning("no such option, so it is ignored", `If you meant ${meant}, write that`);
+  return isOwn ? warning("no such option, so it is ignored", "Check its spelling, or remove it") : [];
+}
+
+/** Equal but for case, hyphens and a slip or two of the fingers. */
+function resembles(written: string, known: string): boolean {
+  const plain = written.trim().toLowerCase().replace(/[- ]/g, "_");
+  return withinEdits(plain, known.toLowerCase(), known.length > 8 ? 2 : 1);
+}
+
+function withinEdits(a: string, b: string, edits: number): boolean {
+  if (a === b) return true;
+  if (edits === 0 || Math.abs(a.length - b.length) > edits) return false;
+  let same = 0;
+  while (a[same] === b[same]) same++;
+  const skipping = (inA: number, inB: number): boolean =>
+    withinEdits(a.slice(same + inA), b.slice(same + inB), edits - 1);
+  const swapped = a[same] === b[same + 1] && a[same + 1] === b[same];
+  return skipping(1, 1) || skipping(1, 0) || skipping(0, 1) || (swapped && skipping(2, 2));
+}
