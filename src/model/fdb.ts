@@ -1,0 +1,56 @@
+// One tunnel network's forwarding database, and what l2population's notices do to it.
+import type { FdbPeer } from "./notices.js";
+import { renewed } from "./same.js";
+import type { Ip, Mac } from "./values.js";
+
+export interface RemotePort {
+  readonly mac: Mac;
+  /** Absent for a MAC that was inherited without an ARP responder entry. */
+  readonly ip?: Ip;
+}
+
+export interface Endpoint {
+  readonly floods: boolean;
+  readonly entries: readonly RemotePort[];
+}
+
+export type FdbTable = ReadonlyMap<Ip, Endpoint>;
+
+export const EMPTY_FDB: FdbTable = new Map();
+const NOBODY: Endpoint = { floods: false, entries: [] };
+
+function put(table: Map<Ip, Endpoint>, peer: Ip, endpoint: Endpoint): void {
+  if (endpoint.floods || endpoint.entries.length > 0) table.set(peer, renewed(table.get(peer), endpoint));
+  else table.delete(peer);
+}
+
+/** A MAC or an address is in one place, so announcing it at a peer takes it from wherever it was. */
+export function withPeers(table: FdbTable, peers: readonly (Endpoint & { readonly peer: Ip })[]): FdbTable {
+  const homes = new Map(peers.flatMap(({ peer, entries }) => entries.map(({ mac }) => [mac, peer] as const)));
+  const holders = new Set(peers.flatMap(({ entries }) => entries.map(({ ip }) => ip)));
+  const next = new Map(table);
+  for (const [peer, { floods, entries }] of table) {
+    const staying = entries.filter(({ mac, ip }) =>
+      ip === undefined ? !homes.has(mac) : !holders.has(ip) && (homes.get(mac) ?? peer) === peer,
+    );
+    if (staying.length < entries.length) put(next, peer, { floods, entries: staying });
+  }
+  for (const { peer, floods, entries } of peers) {
+    const known = next.get(peer) ?? NOBODY;
+    put(next, peer, { floods: known.floods || floods, entries: [...known.entries, ...entries] });
+  }
+  return next;
+}
+
+/** Only from the peer that is named: after a migration, the old host's removal can follow the new host's addition. */
+export function withoutPeers(table: FdbTable, peers: readonly FdbPeer[]): FdbTable {
+  const next = new Map(table);
+  for (const { peer, floods, entries } of peers) {
+    const known = next.get(peer) ?? NOBODY;
+    const staying = known.entries.filter(
+      ({ mac, ip }) => !entries.some((gone) => gone.mac === mac && (ip ?? gone.ip) === gone.ip),
+    );
+    put(next, peer, { floods: known.floods && !floods, entries: staying });
+  }
+  return next;
+}

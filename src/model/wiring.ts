@@ -1,0 +1,130 @@
+// Decides whether an interface may be wired, from the switch's half of the story and the server's.
+import { lastGood, type Answer, type Cloud } from "./cloud.js";
+import type { HostSettings, LocalSegment, Protection, Role, Wiring } from "./host.js";
+import { isNetworkOwned, isTunnel } from "./host.js";
+import type { Binding, Port, SecurityGroup, Segment } from "./objects.js";
+import type { Uuid } from "./values.js";
+import { recordedSegment, type Vif } from "./vif.js";
+
+/** Why a port is not wired as the server has it. Unknown is not absent: only `refused` takes flows away. */
+export interface Obstacle {
+  readonly kind: "refused" | "unknown" | "set-aside";
+  readonly reason: string;
+}
+
+export type Verdict = Obstacle | { readonly kind: "wire"; readonly wiring: Wiring };
+
+const refused = (reason: string): Obstacle => ({ kind: "refused", reason });
+const setAside = (reason: string): Obstacle => ({ kind: "set-aside", reason });
+
+export function lacking(what: string, answer: Answer<unknown> | undefined): Obstacle | undefined {
+  if (answer === undefined) return { kind: "unknown", reason: `waiting for the server to describe ${what}` };
+  return answer.kind === "unreadable" ? setAside(`cannot read ${what}: ${answer.reason}`) : undefined;
+}
+
+export function activeBinding(port: Port): Binding | undefined {
+  return port.bindings.find((binding) => binding.active);
+}
+
+export function isDistributed(port: { readonly deviceOwner: string }): boolean {
+  return port.deviceOwner === "network:router_interface_distributed";
+}
+
+/** The status that this host's reports decide, if they decide any. */
+export function statusOn(host: string, port: Port): string | undefined {
+  if (isDistributed(port)) return port.distributedBindings.find((binding) => binding.host === host)?.status;
+  return activeBinding(port)?.host === host ? port.status : undefined;
+}
+
+export function isSwitched(binding: { readonly vifType: string }): boolean {
+  return binding.vifType === "ovs" || binding.vifType === "vhostuser";
+}
+
+function roleOf(port: Port, host: string): Role | Obstacle {
+  if (isDistributed(port)) return "bound";
+  const binding = activeBinding(port);
+  if (binding === undefined || binding.host === "") return refused("it is not bound to any host");
+  if (binding.host === host) return "bound";
+  if (binding.migratingTo === host) return "incoming";
+  return port.deviceOwner.startsWith("compute:") ? refused(`it is bound to host ${binding.host}`) : "standby";
+}
+
+function segmentOf(port: Port, vif: Vif, role: Role, host: string): Segment | undefined {
+  const elsewhere = role === "bound" ? undefined : port.segments.get(activeBinding(port)?.host ?? "");
+  // Each write to binding:profile unbinds the port for a moment, which must not cost it its flows.
+  return port.segments.get(host) ?? recordedSegment(vif.row, port.networkId) ?? elsewhere;
+}
+
+function reachable(segment: Segment, settings: HostSettings): LocalSegment | Obstacle {
+  if (segment.type === "other") return setAside(`its network type ${segment.name} is not supported`);
+  if ("physnet" in segment && !settings.bridges.mappings.has(segment.physnet)) {
+    return setAside(`its physical network ${segment.physnet} is not in bridge_mappings`);
+  }
+  if (isTunnel(segment) && !settings.tunnels?.types.includes(segment.type)) {
+    return setAside(`its network type ${segment.type} is not in tunnel_types`);
+  }
+  return segment;
+}
+
+const remotes = new WeakMap<SecurityGroup, readonly Uuid[]>();
+
+function remotesOf(group: SecurityGroup): readonly Uuid[] {
+  const ids = remotes.get(group) ?? [
+    ...new Set(group.rules.flatMap(({ remote }) => ("id" in remote ? remote.id : []))),
+  ];
+  remotes.set(group, ids);
+  return ids;
+}
+
+function protectionOf(port: Port, cloud: Cloud, { firewall }: HostSettings): Protection | Obstacle {
+  if (!port.portSecurity || isNetworkOwned(port)) return "none";
+  if (firewall.driver === "noop") return "anti-spoofing";
+  if (!firewall.enabled) return "none";
+  let stateless = port.groupIds.length > 0;
+  for (const id of port.groupIds) {
+    const answer = cloud.groups.get(id);
+    const group = lastGood(answer);
+    const obstacle = group ? undefined : lacking(`security group ${id}`, answer);
+    if (obstacle) return obstacle;
+    if (group?.stateful !== false) stateless = false;
+    for (const remote of group ? remotesOf(group) : []) {
+      const members = cloud.members.get(remote);
+      const gap = lastGood(members) ? undefined : lacking(`the members of group ${remote}`, members);
+      if (gap) return gap;
+    }
+  }
+  return stateless ? "stateless" : "stateful";
+}
+
+function versionOf(port: Port, host: string): string | undefined {
+  return (port.bindings.find((binding) => binding.host === host) ?? activeBinding(port))?.version;
+}
+
+export function decide(vif: Vif, cloud: Cloud, settings: HostSettings): Verdict {
+  const { ofport, error } = vif.interface;
+  if (vif.portId === undefined) return refused("its iface-id is not the id of a port");
+  if (ofport === undefined) return refused(error ?? "the switch has not opened its device");
+  const answer = cloud.ports.get(vif.portId);
+  if (answer?.kind !== "found") return lacking("the port", answer) ?? refused("the server knows no such port");
+  const port = answer.value;
+  if (!port.adminUp) return refused("it is administratively down");
+
+  const role = roleOf(port, settings.host);
+  if (typeof role !== "string") return role;
+  const version = versionOf(port, settings.host);
+  if (version !== undefined && version !== vif.version) {
+    const ours = vif.version === undefined ? "none" : JSON.stringify(vif.version);
+    return refused(`its binding has iface-id-ver ${JSON.stringify(version)}, and the interface has ${ours}`);
+  }
+  const bound = segmentOf(port, vif, role, settings.host);
+  if (bound === undefined) return refused(`the server has not bound it (${activeBinding(port)?.vifType ?? "unbound"})`);
+  const segment = reachable(bound, settings);
+  if ("reason" in segment) return segment;
+  const protection = protectionOf(port, cloud, settings);
+  if (typeof protection !== "string") return protection;
+
+  const { id: portId, networkId, deviceOwner, mac, fixedIps, addressPairs } = port;
+  const groupIds = protection === "stateful" || protection === "stateless" ? port.groupIds : [];
+  const identity = { portId, ofport, version, role, networkId, segment, deviceOwner };
+  return { kind: "wire", wiring: { ...identity, mac, fixedIps, addressPairs, protection, groupIds } };
+}

@@ -1,0 +1,100 @@
+import type { Ip, Mac, Uuid } from "../model/values.js";
+import type { Register, Table, WideRegister } from "./flow.js";
+import { cookieText, integerText, scalarText, VLAN_PRESENT, wideText } from "./flow.js";
+
+declare const built: unique symbol;
+/** The text of an action, which only this file makes. */
+export type Action = string & { readonly [built]: true };
+
+const action = (text: string): Action => text as Action;
+
+/** Learned flows outlive the run that taught the switch to learn them, so their cookie never changes: "holdlern". */
+export const LEARNED_COOKIE = 0x686f6c646c65726en;
+const LEARNED_SECONDS = 300;
+
+export const NORMAL = action("NORMAL");
+export const BACK_TO_SENDER = action("IN_PORT");
+export const POP_VLAN = action("pop_vlan");
+export const PUSH_VLAN = action("push_vlan:0x8100");
+export const CT_CLEAR = action("ct_clear");
+/** Unlike pop_vlan, this needs no tag to be there. */
+export const UNTAG = action("load:0->NXM_OF_VLAN_TCI[]");
+
+/** Tags a frame, or replaces its tag. */
+export function tag(vlan: number): Action {
+  return action(`load:${integerText(VLAN_PRESENT | vlan)}->NXM_OF_VLAN_TCI[]`);
+}
+
+/** Changes the id in a tag that is there, and keeps its priority. */
+export function setVlan(vlan: number): Action {
+  return action(`set_field:${integerText(VLAN_PRESENT | vlan)}->vlan_vid`);
+}
+
+/** Runs a table, then goes on with the next action. A miss there does nothing. */
+export function resubmit(table: Table): Action {
+  return action(`resubmit(,${table.id})`);
+}
+
+export function output(ofport: number): Action {
+  return action(`output:${integerText(ofport)}`);
+}
+
+function lowHalf(register: Register): string {
+  return `NXM_NX_${register.toUpperCase()}[0..15]`;
+}
+
+export function outputTo(register: Register): Action {
+  return action(`output:${lowHalf(register)}`);
+}
+
+export function set(field: Register | "tun_id" | "arp_op" | "ip_dscp" | "pkt_mark", value: number): Action;
+export function set(field: "eth_src" | "eth_dst" | "arp_sha" | "arp_tha", value: Mac): Action;
+export function set(field: "arp_spa", value: Ip): Action;
+export function set(field: string, value: number | Mac | Ip): Action {
+  return action(`set_field:${scalarText(value)}->${field}`);
+}
+
+export function setWide(register: WideRegister, value: Uuid | 0): Action {
+  return action(`set_field:${wideText(value)}->${register}`);
+}
+
+export function copyVlanTo(register: Register): Action {
+  return action(`move:NXM_OF_VLAN_TCI[0..11]->NXM_NX_${register.toUpperCase()}[0..11]`);
+}
+
+/** Addresses an ARP request to whoever sent it. */
+export const TURN_ARP_AROUND = action(
+  "move:NXM_NX_ARP_SHA[]->NXM_NX_ARP_THA[],move:NXM_OF_ARP_SPA[]->NXM_OF_ARP_TPA[],move:NXM_OF_ETH_SRC[]->NXM_OF_ETH_DST[]",
+);
+
+/** Runs the actions on a copy of the packet. */
+export function clone(...actions: readonly Action[]): Action {
+  return action(`clone(${actions.join(",")})`);
+}
+
+export function track(zone: Register, then: Table): Action {
+  return action(`ct(table=${then.id},zone=${lowHalf(zone)})`);
+}
+
+export function commit(zone: Register): Action {
+  return action(`ct(commit,zone=${lowHalf(zone)})`);
+}
+
+function learn(table: Table, priority: number, ...specs: readonly string[]): Action {
+  const head = `table=${table.id},hard_timeout=${LEARNED_SECONDS},priority=${priority}`;
+  return action(`learn(${head},cookie=${cookieText(LEARNED_COOKIE)},${specs.join(",")})`);
+}
+
+const TO_SENDER = "NXM_OF_ETH_DST[]=NXM_OF_ETH_SRC[]";
+
+/** Teaches `table` to answer the sender's MAC, in the network that `scope` holds, by loading `value` into `result`. */
+export function learnLocation(table: Table, scope: Register, result: Register, value: number, limit: number): Action {
+  const specs = [`NXM_NX_${scope.toUpperCase()}[]`, TO_SENDER, `load:${integerText(value)}->${lowHalf(result)}`];
+  return learn(table, 10, `limit=${integerText(limit)}`, ...specs);
+}
+
+/** Teaches `table` to send frames for the sender's MAC back through the tunnel that this one came from. */
+export function learnTunnel(table: Table): Action {
+  const back = ["load:0->NXM_OF_VLAN_TCI[]", "load:NXM_NX_TUN_ID[]->NXM_NX_TUN_ID[]", "output:OXM_OF_IN_PORT[]"];
+  return learn(table, 1, "NXM_OF_VLAN_TCI[0..11]", TO_SENDER, ...back);
+}

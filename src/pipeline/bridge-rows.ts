@@ -1,0 +1,95 @@
+// The rows of the bridges and their patch ports. What is already right is never written.
+import type { HostSettings } from "../model/host.js";
+import type { BridgeEdit, BridgeRow, MapEdit, RowChange, SwitchView } from "../model/switch.js";
+import { familyOf } from "../model/values.js";
+import { patchesOf } from "./patches.js";
+import { differing, isEmpty } from "./row-edits.js";
+
+const PROTOCOLS = ["OpenFlow10", "OpenFlow13", "OpenFlow14"];
+/** Neutron's name for the peer of a patch port that must not pass anything yet. */
+const NO_PEER = "nonexistent-peer";
+
+/** br-int comes last: the others must be ready for a network before it sends them one. */
+export function bridgeNames(settings: HostSettings): string[] {
+  return [...patchesOf(settings).map(({ bridge }) => bridge), settings.bridges.integration];
+}
+
+function bridgeEdit({ bridges }: HostSettings, name: string, row: BridgeRow | undefined): BridgeEdit {
+  const { address, port, inactivityProbeSeconds } = bridges.controller;
+  const target = `tcp:${familyOf(address) === 6 ? `[${address}]` : address}:${port}`;
+  const integration = name === bridges.integration;
+  const snooping = integration && bridges.igmp.snooping;
+  // An empty list allows every version.
+  const missing = row?.protocols.length === 0 ? [] : PROTOCOLS.filter((version) => !row?.protocols.includes(version));
+  return {
+    failMode: row?.failMode === "secure" ? undefined : "secure",
+    datapathType: row && (row.datapathType || "system") === bridges.datapathType ? undefined : bridges.datapathType,
+    addProtocols: missing.length > 0 ? missing : undefined,
+    mcastSnooping: integration && (row?.mcastSnooping ?? false) !== snooping ? snooping : undefined,
+    otherConfig: differing(row?.otherConfig ?? {}, {
+      "mac-table-size": String(bridges.macTableSize),
+      ...(snooping && { "mcast-snooping-disable-flood-unregistered": String(!bridges.igmp.floodUnregistered) }),
+    }),
+    // Gaining its first controller flushes a bridge. With this row there, a returning Python agent does not cause that.
+    addController: row?.controllers.length ? undefined : { target, inactivityProbeMs: inactivityProbeSeconds * 1000 },
+  };
+}
+
+/** Makes br-int and br-tun, and claims the physical bridges, which are the operator's to make. */
+export function bridgeChanges(settings: HostSettings, view: SwitchView): RowChange[] {
+  const physical = new Set(settings.bridges.mappings.values());
+  return bridgeNames(settings).flatMap((name): RowChange[] => {
+    const row = view.bridges.get(name);
+    const edit = bridgeEdit(settings, name, row);
+    if (row === undefined) return physical.has(name) ? [] : [{ kind: "add-bridge", name, edit }];
+    return isEmpty(edit) ? [] : [{ kind: "edit-bridge", bridge: row.uuid, edit }];
+  });
+}
+
+interface PatchEnd {
+  readonly bridge: BridgeRow;
+  readonly name: string;
+  readonly peer: string;
+  readonly otherConfig: MapEdit;
+}
+
+function patchEnds(settings: HostSettings, view: SwitchView): PatchEnd[] {
+  const { snooping, flood, floodReports } = settings.bridges.igmp;
+  const igmp = { "mcast-snooping-flood": String(flood), "mcast-snooping-flood-reports": String(floodReports) };
+  const integration = view.bridges.get(settings.bridges.integration);
+  return patchesOf(settings).flatMap(({ bridge, inner, outer }) => {
+    const far = view.bridges.get(bridge);
+    if (integration === undefined || far === undefined) return [];
+    return [
+      { bridge: integration, name: inner, peer: outer, otherConfig: snooping ? igmp : {} },
+      { bridge: far, name: outer, peer: inner, otherConfig: {} },
+    ];
+  });
+}
+
+/** Patch ports are born without a peer: joined before their flows exist, they would let any VLAN across. */
+export function missingPatchChanges(settings: HostSettings, view: SwitchView): RowChange[] {
+  return patchEnds(settings, view).flatMap(({ bridge, name }): RowChange[] => {
+    const found = bridge.ports.get(name)?.interfaces[0];
+    const edit = { type: "patch", options: { peer: NO_PEER } };
+    if (found === undefined) return [{ kind: "add-port", bridge: bridge.uuid, name, interfaceEdit: edit }];
+    return found.type === "patch" ? [] : [{ kind: "edit-interface", interface: found.uuid, edit }];
+  });
+}
+
+/** Joins the patch ports, and makes them trunks of every VLAN. For after the flows. */
+export function patchChanges(settings: HostSettings, view: SwitchView): RowChange[] {
+  const changes: RowChange[] = [];
+  for (const { bridge, name, peer, otherConfig } of patchEnds(settings, view)) {
+    const row = bridge.ports.get(name);
+    const found = row?.interfaces[0];
+    if (row === undefined || found?.ofport === undefined) continue;
+    const options = differing(found.options, { peer });
+    if (options) changes.push({ kind: "edit-interface", interface: found.uuid, edit: { options } });
+    const narrowed = row.tag !== undefined || row.trunks.length > 0 || (row.vlanMode ?? "trunk") !== "trunk";
+    if (narrowed || differing(row.otherConfig, otherConfig)) {
+      changes.push({ kind: "edit-port", port: row.uuid, edit: { tag: null, trunks: [], vlanMode: null, otherConfig } });
+    }
+  }
+  return changes;
+}

@@ -1,0 +1,71 @@
+// The whole pipeline: a host in, parts out.
+import { EMPTY_FDB } from "../model/fdb.js";
+import { isTunnel, tunnelKey, type Host, type LocalNetwork, type Wiring } from "../model/host.js";
+import { compileSpoofDrop } from "./anti-spoofing.js";
+import { compileFirewall } from "./firewall.js";
+import { carries, foreignPortParts, foreignPortsOf, type ForeignPort } from "./foreign-ports.js";
+import { part, type Owner, type Part } from "./part.js";
+import { innerOfport, patchesOf, patchFor } from "./patches.js";
+import { physicalParts } from "./physical.js";
+import { compilePort, portOwner } from "./ports.js";
+import { groupOwners, securityGroupParts } from "./security-groups.js";
+import {
+  compileIntegration,
+  compileLan,
+  compileRemotePorts,
+  isOpen,
+  needsLearning,
+  type Integration,
+} from "./switching.js";
+import { tunnelParts } from "./tunnels.js";
+
+function networkOwner({ networkId, localVlan }: LocalNetwork): Owner {
+  return `network/${networkId}/${localVlan}`;
+}
+
+function networkParts(host: Host, int: Integration, network: LocalNetwork, foreign: readonly ForeignPort[]): Part[] {
+  const { localVlan, segment, ports } = network;
+  const lan = { localVlan, uplink: innerOfport(patchFor(segment, host.settings), host.view, host.settings) };
+  const strangers = {
+    openPorts: ports.flatMap((port) => (isOpen(port) ? port.ofport : [])).sort((a, b) => a - b),
+    foreignPorts: foreign.some((port) => carries(port, localVlan)),
+  };
+  const remotes = isTunnel(segment) && needsLearning(strangers) ? host.remotes.get(tunnelKey(segment)) : undefined;
+  return [
+    part(networkOwner(network), compileLan, int, lan, segment, strangers),
+    ...ports.map((port) => part(portOwner(port), compilePort, int, lan, port)),
+    ...[...(remotes ?? EMPTY_FDB)].map(([peer, endpoint]) =>
+      part(`${networkOwner(network)}/ports-at/${peer}`, compileRemotePorts, int, localVlan, endpoint),
+    ),
+  ];
+}
+
+export function compileHost(host: Host): Part[] {
+  const { bridges, firewall } = host.settings;
+  const int = { name: bridges.integration, macTableSize: bridges.macTableSize };
+  const foreign = foreignPortsOf(host, new Set(patchesOf(host.settings).map(({ inner }) => inner)));
+  const filtering = firewall.driver === "openvswitch" && firewall.enabled;
+  return [
+    part(`bridge/${int.name}`, compileIntegration, int),
+    part("anti-spoofing", compileSpoofDrop, int.name),
+    ...(filtering ? [part("firewall", compileFirewall, int.name, firewall)] : []),
+    ...host.networks.flatMap((network) => networkParts(host, int, network, foreign)),
+    ...securityGroupParts(host),
+    ...foreignPortParts(host, int, foreign),
+    ...physicalParts(host),
+    ...tunnelParts(host),
+  ];
+}
+
+/** The owners without whose flows the port is not wired. */
+export function ownersBehind(host: Host, network: LocalNetwork, port: Wiring): Owner[] {
+  const bridges = [host.settings.bridges.integration, patchFor(network.segment, host.settings)?.bridge];
+  return [
+    portOwner(port),
+    networkOwner(network),
+    `${networkOwner(network)}/uplink`,
+    ...bridges.flatMap((bridge) => (bridge === undefined ? [] : `bridge/${bridge}`)),
+    "firewall",
+    ...port.groupIds.flatMap((id) => groupOwners(host, id)),
+  ];
+}

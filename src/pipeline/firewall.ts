@@ -1,0 +1,107 @@
+// The part of the filter that all ports share: the exceptions, conntrack, and which rules judge which packet.
+//
+// Every packet is judged by the rules as they are now. A reply or a related packet passes only while the packet that
+// opened its connection would, so nothing in conntrack has to be marked or deleted when a rule changes.
+import type { FirewallSettings } from "../config/settings.js";
+import type { Wiring } from "../model/host.js";
+import type { Direction } from "../model/objects.js";
+import type { Family } from "../model/values.js";
+import { commit, resubmit, set, setWide, track, type Action } from "../openflow/actions.js";
+import type { Flow, Match } from "../openflow/flow.js";
+import { EtherType, FAMILIES, flowsFor, Icmpv6, icmpv6Match, ipMatch, Protocol } from "../openflow/flow.js";
+import { Check, Int, OVERRIDE, Reg } from "./tables.js";
+
+const SIDES = {
+  egress: {
+    start: Int.egress,
+    tracked: Int.egressTracked,
+    state: Int.egressState,
+    verdict: Int.egressVerdict,
+    next: Int.forward,
+  },
+  ingress: {
+    start: Int.ingress,
+    tracked: Int.ingressTracked,
+    state: Int.ingressState,
+    verdict: Int.ingressVerdict,
+    next: Int.deliver,
+  },
+} as const;
+export const DIRECTIONS = ["ingress", "egress"] as const;
+
+const DHCP_PORTS = { 4: { client: 68, server: 67 }, 6: { client: 546, server: 547 } } as const;
+
+export function dhcpMatch(family: Family, from: "client" | "server"): Match {
+  const ports = DHCP_PORTS[family];
+  const to = from === "client" ? "server" : "client";
+  return { ...ipMatch(family), nw_proto: Protocol.udp, tp_src: ports[from], tp_dst: ports[to] };
+}
+
+function judge(side: Direction, check: number): Action[] {
+  return [set(Reg.check, check), set(Reg.allowedBy, 0), resubmit(Int.groups), resubmit(SIDES[side].verdict)];
+}
+
+function compileExceptions(bridge: string, ethertypes: readonly number[]): Flow[] {
+  const allow = flowsFor(bridge, "always allowed");
+  const forbid = flowsFor(bridge, "a guest may not act as a DHCP server or a router");
+  const { listenerQuery, routerSolicitation, routerAdvertisement, neighbourSolicitation, neighbourAdvertisement } =
+    Icmpv6;
+  const permitted = ethertypes.map((dl_type) => ({ dl_type }));
+  const dhcp = (from: "client" | "server"): Match[] => FAMILIES.map((family) => dhcpMatch(family, from));
+  const outward = [...dhcp("client"), ...[listenerQuery, routerSolicitation, neighbourSolicitation].map(icmpv6Match)];
+  const inward = [
+    { dl_type: EtherType.arp },
+    ...dhcp("server"),
+    ...[listenerQuery, routerAdvertisement, neighbourSolicitation, neighbourAdvertisement].map(icmpv6Match),
+    ...permitted,
+  ];
+  return [
+    ...permitted.map((match) => allow(Int.source, 100, match, [resubmit(Int.forward)])),
+    ...outward.map((match) => allow(Int.egress, 100, match, [resubmit(Int.forward)])),
+    ...[...dhcp("server"), icmpv6Match(routerAdvertisement)].map((match) => forbid(Int.egress, 100, match, [])),
+    ...inward.map((match) => allow(Int.ingress, 100, match, [resubmit(Int.deliver)])),
+  ];
+}
+
+function compileSide(bridge: string, side: Direction): Flow[] {
+  const { start, tracked, state, verdict, next } = SIDES[side];
+  const opposite = side === "egress" ? "ingress" : "egress";
+  const conntrack = flowsFor(bridge, "track connections");
+  const decide = flowsFor(bridge, "apply the security groups");
+  return [
+    ...FAMILIES.map((family) => conntrack(start, 10, ipMatch(family), [track(Reg.localVlan, tracked)])),
+    flowsFor(bridge, "not IP, and not a permitted ethertype")(start, 0, {}, []),
+    conntrack(tracked, OVERRIDE, {}, [resubmit(state)]),
+    flowsFor(bridge, "conntrack finds the packet invalid")(state, 100, { ct_state: ["+trk", "+inv"] }, []),
+    decide(state, 90, { ct_state: ["+trk", "+rpl"] }, judge(side, Check[opposite] | Check.origin)),
+    decide(state, 80, { ct_state: ["+trk", "+rel"] }, judge(side, Check[side] | Check.origin)),
+    decide(state, 0, {}, judge(side, Check[side])),
+    flowsFor(bridge, "no rule allows the packet")(verdict, 10, { [Reg.allowedBy]: 0 }, []),
+    decide(verdict, 0, {}, [resubmit(next)]),
+  ];
+}
+
+export function compileFirewall(bridge: string, { permittedEthertypes }: FirewallSettings): Flow[] {
+  const conntrack = flowsFor(bridge, "track connections");
+  return [
+    ...compileExceptions(bridge, permittedEthertypes),
+    ...DIRECTIONS.flatMap((side) => compileSide(bridge, side)),
+    // Two local ports share a zone, so one pass through conntrack serves both filters.
+    conntrack(Int.ingress, 20, { ct_state: ["+trk"] }, [resubmit(Int.ingressState)]),
+    ...FAMILIES.map((family) =>
+      conntrack(Int.commit, 10, { ct_state: ["+trk", "+new", "-rel"], ...ipMatch(family) }, [commit(Reg.localVlan)]),
+    ),
+  ];
+}
+
+/** Ties a port to its groups. Without a group no rule is tried, and only the exceptions pass. */
+export function compileFilter(bridge: string, port: Wiring): Flow[] {
+  const flow = flowsFor(bridge, "apply the port's security groups");
+  const match = { [Reg.port]: port.ofport };
+  const tryEach = port.groupIds.flatMap((id) => [setWide(Reg.group, id), resubmit(Int.remotes)]);
+  const untracked = port.protection === "stateless" ? DIRECTIONS : [];
+  return [
+    flow(Int.groups, 10, match, tryEach),
+    ...untracked.map((side) => flow(SIDES[side].start, 50, match, judge(side, Check[side]))),
+  ];
+}

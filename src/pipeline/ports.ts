@@ -1,0 +1,46 @@
+// One Neutron port's flows. They are one owner's, so its forwarding and its filter come and go together.
+import { isFiltered, type Wiring } from "../model/host.js";
+import { clone, resubmit, set, UNTAG } from "../openflow/actions.js";
+import { flowsFor, NO_VLAN_ID, type Flow } from "../openflow/flow.js";
+import { compileAntiSpoofing, compileSourceCheck, macsOf } from "./anti-spoofing.js";
+import { compileFilter } from "./firewall.js";
+import type { Owner } from "./part.js";
+import { isOpen, learnSender, ownsItsMac, toUplink, type Integration, type Lan } from "./switching.js";
+import { Int, Reg } from "./tables.js";
+
+/** With the ofport in it, so that last good flows never outlive the number that they match. */
+export function portOwner({ portId, ofport }: Wiring): Owner {
+  return `port/${portId}/${ofport}`;
+}
+
+function compileSending(int: Integration, { localVlan }: Lan, port: Wiring): Flow {
+  const flow = flowsFor(int.name, "take the port's frames");
+  const learn = port.protection === "none" ? [learnSender(int, port.ofport)] : [];
+  const next = resubmit(port.protection === "none" ? Int.forward : Int.source);
+  const actions = [set(Reg.port, port.ofport), set(Reg.localVlan, localVlan), ...learn, next];
+  return flow(Int.classify, 100, { in_port: port.ofport, vlan_tci: NO_VLAN_ID }, actions);
+}
+
+function compileReceiving(int: Integration, lan: Lan, port: Wiring): Flow[] {
+  const flow = flowsFor(int.name, "send the port its frames");
+  const inLan = { [Reg.localVlan]: lan.localVlan };
+  const arrive = [set(Reg.port, port.ofport), UNTAG, resubmit(isFiltered(port) ? Int.ingress : Int.deliver)];
+  // Until a migration is over the guest may still run on its source, and its neighbours here must go on reaching it.
+  const actions = port.role === "incoming" ? [clone(resubmit(Int.commit), ...toUplink(lan)), ...arrive] : arrive;
+  const macs = isFiltered(port) ? macsOf(port) : ownsItsMac(port) ? [port.mac] : [];
+  // A port's own MAC outranks another port's address pair.
+  const flows = macs.map((mac) => flow(Int.forward, mac === port.mac ? 100 : 90, { ...inLan, dl_dst: mac }, actions));
+  if (isOpen(port)) flows.push(flow(Int.switching, 20, { ...inLan, [Reg.location]: port.ofport }, arrive));
+  return flows;
+}
+
+function compileProtection(int: Integration, port: Wiring): Flow[] {
+  if (isFiltered(port)) return [...compileSourceCheck(int.name, port), ...compileFilter(int.name, port)];
+  if (port.protection === "none") return [];
+  // Learning follows the check, or a spoofed frame would draw another port's traffic.
+  return compileAntiSpoofing(int.name, port, isOpen(port) ? [learnSender(int, port.ofport)] : []);
+}
+
+export function compilePort(int: Integration, lan: Lan, port: Wiring): Flow[] {
+  return [compileSending(int, lan, port), ...compileReceiving(int, lan, port), ...compileProtection(int, port)];
+}

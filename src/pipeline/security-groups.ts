@@ -1,0 +1,148 @@
+// Rules and members. A port names its groups, a group names its remote groups, and each is looked up with its id in a
+// register. So flows grow as ports + rules + members, each has one owner, and no number is ever allocated.
+import { lastGood } from "../model/cloud.js";
+import type { Host } from "../model/host.js";
+import type { Direction, Member, Rule, SecurityGroup } from "../model/objects.js";
+import { familyOf, type Cidr, type Family, type Uuid } from "../model/values.js";
+import { resubmit, set, setWide } from "../openflow/actions.js";
+import { addressMatch, flowsFor, ipMatch, portRange, Protocol, type Flow, type Match } from "../openflow/flow.js";
+import { DIRECTIONS } from "./firewall.js";
+import { part, type Owner, type Part } from "./part.js";
+import { Check, Int, Reg } from "./tables.js";
+
+/** Whose header is matched: this packet's, or that of the packet that opened its connection. */
+type View = "packet" | "origin";
+const VIEWS = ["packet", "origin"] as const;
+
+/** The other ends that some rule asks about. */
+interface RemoteSet {
+  readonly id: Uuid;
+  readonly direction: Direction;
+  readonly family: Family;
+}
+
+/** The switch gives up on a packet after 4,096 resubmits, and a packet between local ports meets two filters. */
+const MOST_REMOTES = 900;
+const UNDECIDED = { [Reg.allowedBy]: 0 };
+
+/** What `Reg.allowedBy` holds once this rule has matched. */
+export function ruleTag(id: Uuid): number {
+  return parseInt(id.slice(0, 8), 16) || 1;
+}
+
+export function groupOwner(id: Uuid): Owner {
+  return `group/${id}`;
+}
+
+function viewMatch(direction: Direction, view: View): Match {
+  if (view === "packet") return { [Reg.check]: Check[direction] };
+  return { [Reg.check]: Check[direction] | Check.origin, ct_state: ["+trk", "-inv"] };
+}
+
+function otherEnd(direction: Direction, view: View, cidr: Cidr): Match {
+  return addressMatch(direction === "ingress" ? "src" : "dst", cidr, view === "origin" ? "ct_" : "");
+}
+
+function services({ protocol, min, max }: Rule, view: View): Match[] {
+  const ofPacket = view === "packet";
+  const base = ofPacket ? { nw_proto: protocol } : { ct_nw_proto: protocol };
+  if (protocol === Protocol.icmp || protocol === Protocol.icmpv6) {
+    if (min === undefined) return [base];
+    return [ofPacket ? { ...base, icmp_type: min, icmp_code: max } : { ...base, ct_tp_src: min, ct_tp_dst: max }];
+  }
+  const hasPorts = protocol === Protocol.tcp || protocol === Protocol.udp || protocol === Protocol.sctp;
+  if (!hasPorts || !min || !max) return [base];
+  return portRange(min, max).flatMap((ports): Match[] => {
+    if (ofPacket) return [{ ...base, tp_dst: ports }];
+    // Not every conntrack knows SCTP's ports. Where it records none, the reply's source port stands in.
+    const fallback = protocol === Protocol.sctp ? [{ nw_proto: protocol, ct_tp_dst: 0, tp_src: ports }] : [];
+    return [{ ...base, ct_tp_dst: ports }, ...fallback];
+  });
+}
+
+/** The other family's ICMP has no type for the switch to match, and the rule would widen if it were left out. */
+function canMatch({ family, protocol, min, remote }: Rule): boolean {
+  if (remote.kind === "prefix" && familyOf(remote.cidr) !== family) return false;
+  return min === undefined || protocol !== (family === 4 ? Protocol.icmpv6 : Protocol.icmp);
+}
+
+function compileRule(bridge: string, group: SecurityGroup, rule: Rule): Flow[] {
+  const { direction, remote } = rule;
+  const flow = flowsFor(bridge, `rule ${rule.id}`);
+  const scope = {
+    [Reg.group]: group.id,
+    [Reg.remote]: "id" in remote ? remote.id : 0,
+    ...ipMatch(rule.family),
+  } as const;
+  return (group.stateful ? VIEWS : (["packet"] as const)).flatMap((view) => {
+    const prefix = remote.kind === "prefix" ? otherEnd(direction, view, remote.cidr) : {};
+    const match = { ...scope, ...viewMatch(direction, view), ...prefix };
+    const allow = [set(Reg.allowedBy, ruleTag(rule.id))];
+    return services(rule, view).map((service) => flow(Int.rules, 10, { ...match, ...service }, allow));
+  });
+}
+
+function compileGroup(bridge: string, group: SecurityGroup): Flow[] {
+  const flow = flowsFor(bridge, "try the group's plain rules, then those of each remote group");
+  const dispatch = DIRECTIONS.map((direction) => {
+    const ids = new Set(remoteSetsOf(group).flatMap((remote) => (remote.direction === direction ? remote.id : [])));
+    if (ids.size > MOST_REMOTES) throw new RangeError(`its ${direction} rules name over ${MOST_REMOTES} remote groups`);
+    const perRemote = [...ids].flatMap((id) => [setWide(Reg.remote, id), resubmit(Int.members)]);
+    const match = {
+      ...UNDECIDED,
+      [Reg.group]: group.id,
+      [Reg.check]: { value: Check[direction], mask: Check[direction] },
+    };
+    return flow(Int.remotes, 10, match, [setWide(Reg.remote, 0), resubmit(Int.rules), ...perRemote]);
+  });
+  return [...dispatch, ...group.rules.filter(canMatch).flatMap((rule) => compileRule(bridge, group, rule))];
+}
+
+function compileMembers(bridge: string, { id, direction, family }: RemoteSet, members: readonly Member[]): Flow[] {
+  const flow = flowsFor(bridge, "a member of a remote group");
+  const ofFamily = members.filter(({ cidr }) => familyOf(cidr) === family);
+  return VIEWS.flatMap((view) => {
+    const scope = { ...UNDECIDED, [Reg.remote]: id, ...viewMatch(direction, view) };
+    return ofFamily.map(({ cidr, mac }) => {
+      const station = view === "packet" ? { dl_src: mac } : { dl_dst: mac };
+      return flow(Int.members, 10, { ...scope, ...otherEnd(direction, view, cidr), ...station }, [resubmit(Int.rules)]);
+    });
+  });
+}
+
+function membersOwner({ id, direction, family }: RemoteSet): Owner {
+  return `members/${id}/${direction}/ipv${family}`;
+}
+
+const remoteSets = new WeakMap<SecurityGroup, readonly RemoteSet[]>();
+
+function remoteSetsOf(group: SecurityGroup): readonly RemoteSet[] {
+  const known = remoteSets.get(group);
+  if (known) return known;
+  const all = group.rules.flatMap(({ remote, direction, family }) =>
+    "id" in remote ? { id: remote.id, direction, family } : [],
+  );
+  const distinct = [...new Map(all.map((remote) => [membersOwner(remote), remote])).values()];
+  remoteSets.set(group, distinct);
+  return distinct;
+}
+
+/** The owners whose flows a port in this group relies on. */
+export function groupOwners({ cloud }: Host, id: Uuid): Owner[] {
+  const group = lastGood(cloud.groups.get(id));
+  return [groupOwner(id), ...(group ? remoteSetsOf(group).map(membersOwner) : [])];
+}
+
+export function securityGroupParts({ cloud, networks, settings }: Host): Part[] {
+  const bridge = settings.bridges.integration;
+  const ids = new Set<Uuid>();
+  for (const { ports } of networks) for (const port of ports) for (const id of port.groupIds) ids.add(id);
+  const groups = [...ids].flatMap((id) => lastGood(cloud.groups.get(id)) ?? []);
+  const remotes = new Map(groups.flatMap(remoteSetsOf).map((remote) => [membersOwner(remote), remote]));
+  return [
+    ...groups.map((group) => part(groupOwner(group.id), compileGroup, bridge, group)),
+    ...[...remotes].map(([owner, remote]) =>
+      part(owner, compileMembers, bridge, remote, lastGood(cloud.members.get(remote.id)) ?? []),
+    ),
+  ];
+}

@@ -1,0 +1,105 @@
+// Layer 2 on br-int. NORMAL floods broadcasts, but it cannot be trusted with unicast: it never sees the frames that go
+// straight to a guest's filter, so it would not learn their senders and would flood the answers to every guest.
+import type { Endpoint } from "../model/fdb.js";
+import { isFiltered, isNetworkOwned, type LocalSegment, type Wiring } from "../model/host.js";
+import { DEAD_VLAN } from "../model/vif.js";
+import type { Action } from "../openflow/actions.js";
+import { CT_CLEAR, learnLocation, NORMAL, output, outputTo, resubmit, set, tag, UNTAG } from "../openflow/actions.js";
+import { flowsFor, MULTICAST, UNTAGGED, type Flow, type Match } from "../openflow/flow.js";
+import { Int, Location, OVERRIDE, Reg } from "./tables.js";
+
+export interface Integration {
+  readonly name: string;
+  readonly macTableSize: number;
+}
+
+/** A network as its ports see it. */
+export interface Lan {
+  readonly localVlan: number;
+  /** The ofport of the patch port that leads out of the host. */
+  readonly uplink?: number;
+}
+
+/** Who on this host may own a MAC that Neutron does not know to be theirs. */
+export interface Strangers {
+  readonly openPorts: readonly number[];
+  readonly foreignPorts: boolean;
+}
+
+export function learnSender(int: Integration, location: number): Action {
+  return learnLocation(Int.learned, Reg.localVlan, Reg.location, location, int.macTableSize);
+}
+
+export function toUplink({ localVlan, uplink }: Lan): Action[] {
+  return uplink === undefined ? [] : [tag(localVlan), output(uplink)];
+}
+
+/** Whether the port's own MAC is sure to be here. A router's is on its standby hosts too. */
+export function ownsItsMac(port: Wiring): boolean {
+  return isFiltered(port) || (port.role === "bound" && !isNetworkOwned(port));
+}
+
+/** An open port is found by learning, and gets the unicast that nobody is known to want. */
+export function isOpen(port: Wiring): boolean {
+  if (isFiltered(port)) return false;
+  return port.protection === "none" || !ownsItsMac(port) || port.addressPairs.some(({ mac }) => mac !== port.mac);
+}
+
+export function needsLearning({ openPorts, foreignPorts }: Strangers): boolean {
+  return foreignPorts || openPorts.length > 0;
+}
+
+export function compileIntegration({ name }: Integration): Flow[] {
+  const enter = flowsFor(name, "enter holdfast's tables");
+  const drop = flowsFor(name, "drop what no wired port or local network sent");
+  const flow = flowsFor(name, "switch by destination MAC");
+  const commit = resubmit(Int.commit);
+  return [
+    enter(Int.entry, OVERRIDE, {}, [resubmit(Int.classify)]),
+    flowsFor(name, "show other tools that the bridge is programmed")(Int.canary, 0, {}, []),
+    // A packet from a local namespace can arrive with the kernel's own verdict, which is not of our zone.
+    enter(Int.classify, 200, { ct_state: ["+trk"] }, [CT_CLEAR, resubmit(Int.classify)]),
+    drop(Int.classify, 150, { dl_vlan: DEAD_VLAN }, []),
+    drop(Int.classify, 0, {}, []),
+    flow(Int.fromUplink, 0, {}, [resubmit(Int.forward)]),
+    flow(Int.forward, 20, { dl_dst: MULTICAST }, [commit, NORMAL]),
+    flow(Int.forward, 10, { [Reg.location]: Location.foreign }, [NORMAL]),
+    flow(Int.forward, 0, {}, [commit, resubmit(Int.learned), resubmit(Int.switching)]),
+    flow(Int.switching, 20, { [Reg.location]: Location.foreign }, [NORMAL]),
+    flow(Int.deliver, 0, {}, [commit, outputTo(Reg.port)]),
+  ];
+}
+
+function onTheWire(segment: LocalSegment, localVlan: number): Match {
+  if (segment.type === "flat") return { vlan_tci: UNTAGGED };
+  return { dl_vlan: segment.type === "vlan" ? segment.segmentationId : localVlan };
+}
+
+export function compileLan(int: Integration, lan: Lan, segment: LocalSegment, strangers: Strangers): Flow[] {
+  const { localVlan, uplink } = lan;
+  const inLan = { [Reg.localVlan]: localVlan };
+  const receive = flowsFor(int.name, "take the network's frames from its uplink");
+  const send = flowsFor(int.name, "send unicast that no local port is known to own");
+  const toOpenPorts = strangers.openPorts.length > 0 ? [UNTAG, ...strangers.openPorts.map(output)] : [];
+  const flows = [
+    send(Int.switching, 10, inLan, strangers.foreignPorts ? [NORMAL] : [...toUplink(lan), ...toOpenPorts]),
+  ];
+  if (uplink === undefined) return flows;
+
+  const enter = [tag(localVlan), set(Reg.localVlan, localVlan), resubmit(Int.fromUplink)];
+  flows.push(receive(Int.classify, 100, { in_port: uplink, ...onTheWire(segment, localVlan) }, enter));
+  if (needsLearning(strangers)) {
+    flows.push(
+      receive(Int.fromUplink, 10, inLan, [learnSender(int, Location.uplink), resubmit(Int.forward)]),
+      send(Int.switching, 20, { ...inLan, [Reg.location]: Location.uplink }, toUplink(lan)),
+    );
+  }
+  return flows;
+}
+
+/** Keeps unicast for a port that l2population has placed on another host from reaching this host's open ports. */
+export function compileRemotePorts(int: Integration, localVlan: number, { entries }: Endpoint): Flow[] {
+  const flow = flowsFor(int.name, "a port on another host");
+  const actions = [set(Reg.location, Location.uplink)];
+  return entries.map(({ mac }) => flow(Int.learned, 5, { [Reg.localVlan]: localVlan, dl_dst: mac }, actions));
+}

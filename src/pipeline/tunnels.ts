@@ -1,0 +1,132 @@
+// br-tun. Its tables, priorities and matches are Neutron's, so that either agent replaces the other's flows in place.
+import type { TunnelSettings } from "../config/settings.js";
+import { EMPTY_FDB, type Endpoint } from "../model/fdb.js";
+import { isTunnel, tunnelKey, type Host, type TunnelSegment } from "../model/host.js";
+import { TUNNEL_TYPES, type TunnelType } from "../model/objects.js";
+import { familyOf, hostCidr, type Ip, type Mac } from "../model/values.js";
+import {
+  BACK_TO_SENDER,
+  learnTunnel,
+  output,
+  POP_VLAN,
+  PUSH_VLAN,
+  resubmit,
+  set,
+  setVlan,
+  TURN_ARP_AROUND,
+} from "../openflow/actions.js";
+import { BROADCAST, EtherType, flowsFor, MULTICAST, UNICAST, type Flow } from "../openflow/flow.js";
+import { part, type Part } from "./part.js";
+import { outerOfport, tunnelPatch } from "./patches.js";
+import { Tun } from "./tables.js";
+import { tunnelPortsOn, unusedTunnelPorts } from "./tunnel-ports.js";
+
+interface TunnelLan {
+  readonly bridge: string;
+  readonly localVlan: number;
+  readonly segment: TunnelSegment;
+}
+
+const ARP_REPLY = 2;
+
+function compileBridge(bridge: string, patch: number, { arpResponder }: TunnelSettings): Flow[] {
+  const flow = flowsFor(bridge, "switch between br-int and the tunnels");
+  const drop = flowsFor(bridge, "drop what is for no network or peer of this host");
+  const responder = [
+    flow(Tun.fromPatch, 1, { dl_type: EtherType.arp, dl_dst: BROADCAST }, [resubmit(Tun.arpResponder)]),
+    flow(Tun.arpResponder, 0, {}, [resubmit(Tun.flood)]),
+  ];
+  return [
+    flow(Tun.entry, 1, { in_port: patch }, [resubmit(Tun.fromPatch)]),
+    flow(Tun.fromPatch, 0, { dl_dst: UNICAST }, [resubmit(Tun.unicast)]),
+    flow(Tun.fromPatch, 0, { dl_dst: MULTICAST }, [resubmit(Tun.flood)]),
+    flow(Tun.learn, 1, {}, [learnTunnel(Tun.unicast), output(patch)]),
+    flow(Tun.unicast, 0, {}, [resubmit(Tun.flood)]),
+    ...(arpResponder ? responder : []),
+    ...[Tun.entry, Tun.flood, ...TUNNEL_TYPES.map((type) => Tun[type])].map((table) => drop(table, 0, {}, [])),
+  ];
+}
+
+function compileTunnelPort(bridge: string, type: TunnelType, ofport: number): Flow[] {
+  return [flowsFor(bridge, "take a peer's frames")(Tun.entry, 1, { in_port: ofport }, [resubmit(Tun[type])])];
+}
+
+function compileNetwork({ bridge, localVlan, segment }: TunnelLan, floodTo: readonly number[]): Flow[] {
+  const { type, segmentationId } = segment;
+  const receive = flowsFor(bridge, "take the network's frames from the tunnels");
+  const flood = flowsFor(bridge, "flood to the hosts that have the network");
+  const flows = [
+    receive(Tun[type], 1, { tun_id: segmentationId }, [PUSH_VLAN, setVlan(localVlan), resubmit(Tun.learn)]),
+  ];
+  const toAll = [POP_VLAN, set("tun_id", segmentationId), ...floodTo.map(output)];
+  return floodTo.length > 0 ? [...flows, flood(Tun.flood, 1, { dl_vlan: localVlan }, toAll)] : flows;
+}
+
+function compileArpReply({ bridge, localVlan }: TunnelLan, mac: Mac, ip: Ip): Flow {
+  const match = { dl_vlan: localVlan, dl_type: EtherType.arp, arp_tpa: hostCidr(ip) };
+  const reply = [
+    set("arp_op", ARP_REPLY),
+    TURN_ARP_AROUND,
+    set("arp_sha", mac),
+    set("arp_spa", ip),
+    set("eth_src", mac),
+  ];
+  return flowsFor(bridge, "answer ARP for a port on another host")(Tun.arpResponder, 1, match, [
+    ...reply,
+    BACK_TO_SENDER,
+  ]);
+}
+
+function compileEndpoint(lan: TunnelLan, ofport: number, { entries }: Endpoint, arpResponder: boolean): Flow[] {
+  const flow = flowsFor(lan.bridge, "a port on another host");
+  const actions = [POP_VLAN, set("tun_id", lan.segment.segmentationId), output(ofport)];
+  return entries.flatMap(({ mac, ip }) => [
+    flow(Tun.unicast, 2, { dl_vlan: lan.localVlan, dl_dst: mac }, actions),
+    ...(arpResponder && ip && familyOf(ip) === 4 ? [compileArpReply(lan, mac, ip)] : []),
+  ]);
+}
+
+export function tunnelParts(host: Host): Part[] {
+  const { settings, view } = host;
+  const { tunnels } = settings;
+  const bridge = settings.bridges.tunnel;
+  const patch = outerOfport(tunnelPatch(settings), view);
+  if (tunnels === undefined || patch === undefined) return [];
+
+  const parts = [part(`bridge/${bridge}`, compileBridge, bridge, patch, tunnels)];
+  const unused = new Set(unusedTunnelPorts(host).map(({ row }) => row));
+  const ofports = new Map<string, number>();
+  for (const {
+    type,
+    peer,
+    row,
+    interface: { ofport },
+  } of tunnelPortsOn(view.bridges.get(bridge))) {
+    if (ofport === undefined || unused.has(row)) continue;
+    ofports.set(`${type} ${peer}`, ofport);
+    parts.push(part(`peer/${peer}/${type}/${ofport}`, compileTunnelPort, bridge, type, ofport));
+  }
+
+  for (const { networkId, localVlan, segment } of host.networks) {
+    if (!isTunnel(segment)) continue;
+    const lan = { bridge, localVlan, segment };
+    const owner = `network/${networkId}/${localVlan}`;
+    const floodTo: number[] = [];
+    for (const [peer, endpoint] of host.remotes.get(tunnelKey(segment)) ?? EMPTY_FDB) {
+      const ofport = ofports.get(`${segment.type} ${peer}`);
+      if (ofport === undefined) continue;
+      if (endpoint.floods) floodTo.push(ofport);
+      if (endpoint.entries.length === 0) continue;
+      parts.push(part(`${owner}/peer/${peer}`, compileEndpoint, lan, ofport, endpoint, tunnels.arpResponder));
+    }
+    parts.push(
+      part(
+        `${owner}/uplink`,
+        compileNetwork,
+        lan,
+        floodTo.sort((a, b) => a - b),
+      ),
+    );
+  }
+  return parts;
+}
