@@ -1,0 +1,149 @@
+import { execa } from "execa";
+import type { Log } from "../log/log.js";
+import { Channel, managementSocket } from "./channel.js";
+import { parseFlow, parseFlowMod, type DumpedFlow } from "./dump.js";
+import { FlowRejected, SwitchError } from "./errors.js";
+import { withFlowFile } from "./flow-file.js";
+import { monitorRequest, readFlowEvents } from "./messages.js";
+
+export { FlowRejected, SwitchError, type DumpedFlow };
+
+export interface FlowDiff {
+  /** The desired flows that the bridge lacks or has with other contents, as the caller spelled them. */
+  readonly missing: string[];
+  /** The bridge's flows that are not desired, or not with these contents. */
+  readonly extra: DumpedFlow[];
+}
+
+const TIMEOUT_MS = 30_000;
+/** ovs-ofctl numbers its messages in order, and its hello comes first. */
+const FIRST_FLOW_XID = 2;
+
+/** Reads and writes the flows of bridges. Each foreseen failure is a `SwitchError`. */
+export class Ofctl {
+  constructor(
+    private readonly runDirectory: string,
+    private readonly log: Log,
+    private readonly timeoutMs = TIMEOUT_MS,
+  ) {}
+
+  /**
+   * Commits `add`, `delete` and `delete_strict` lines, all or none. After `FlowRejected` it is none. After another
+   * `SwitchError` it may be either, and whoever reads the bridge afterwards sees the final outcome.
+   */
+  async bundle(bridge: string, lines: readonly string[]): Promise<void> {
+    if (lines.length === 0) return;
+    await withFlowFile(lines, (file) => this.run(bridge, ["--bundle", "add-flows", this.target(bridge), file]));
+  }
+
+  /** `filter` is a match as `dump-flows` takes it, such as `table=20` or `cookie=0x1/-1`. */
+  async dump(bridge: string, filter?: string): Promise<DumpedFlow[]> {
+    const flows: DumpedFlow[] = [];
+    await this.eachFlow(bridge, filter, (flow) => flows.push(flow));
+    return flows;
+  }
+
+  /** The number of flows with each cookie. A monitor's initial list gives that with no process, text or actions. */
+  async census(bridge: string): Promise<ReadonlyMap<bigint, number>> {
+    const counts = new Map<bigint, number>();
+    const channel = Channel.open(this.runDirectory, bridge, this.timeoutMs);
+    try {
+      await channel.request(monitorRequest("initial"), (part) => {
+        for (const { cookie } of readFlowEvents(part)) counts.set(cookie, (counts.get(cookie) ?? 0) + 1);
+      });
+    } finally {
+      channel.close();
+    }
+    return counts;
+  }
+
+  /**
+   * Compares in the switch's own spelling. `parse-flows` gives that, by encoding each flow and decoding it again.
+   * `diff-flows` does not, and so finds `load` unequal to the `set_field` that the switch made of it.
+   */
+  async diff(bridge: string, desired: readonly string[], options: { ignoreCookies?: boolean } = {}): Promise<FlowDiff> {
+    const contentsOf = (flow: DumpedFlow): string =>
+      [options.ignoreCookies ? "" : flow.cookie, flow.idleTimeout, flow.hardTimeout, flow.actions].join();
+
+    const wanted = new Map<string, { contents: string; text: string }>();
+    let count = 0;
+    const want = (line: string): void => {
+      const flow = parseFlowMod(line);
+      if (flow) wanted.set(placeOf(flow), { contents: contentsOf(flow), text: desired[count++] ?? "" });
+    };
+    await withFlowFile(desired, (file) => this.run(bridge, ["parse-flows", file], want));
+    if (count !== desired.length) throw new SwitchError(`ovs-ofctl spelled out ${count} of ${desired.length} flows`);
+
+    const extra: DumpedFlow[] = [];
+    await this.eachFlow(bridge, undefined, (flow) => {
+      const place = placeOf(flow);
+      if (wanted.get(place)?.contents === contentsOf(flow)) wanted.delete(place);
+      else extra.push(flow);
+    });
+    return { missing: Array.from(wanted.values(), ({ text }) => text), extra };
+  }
+
+  private target(bridge: string): string {
+    return `unix:${managementSocket(this.runDirectory, bridge)}`;
+  }
+
+  private async eachFlow(bridge: string, filter: string | undefined, take: (flow: DumpedFlow) => void): Promise<void> {
+    const command = ["--no-stats", "--", "dump-flows", this.target(bridge), ...(filter ? [filter] : [])];
+    let [unread, first] = [0, ""];
+    await this.run(bridge, command, (line) => {
+      const flow = parseFlow(line);
+      if (flow) take(flow);
+      else if (unread++ === 0) first = JSON.stringify(line.slice(0, 200));
+    });
+    if (unread > 0) this.log.warn(`${bridge}: skipped ${unread} unreadable lines of a flow dump, such as ${first}`);
+  }
+
+  /**
+   * An orphan must not commit after our successor has read the switch, so the kernel kills the child when we die.
+   * If we die before setpriv has asked for that, the child cannot open its input (see `withFlowFile`).
+   */
+  private async run(bridge: string, command: readonly string[], onLine?: (line: string) => void): Promise<void> {
+    const child = execa("setpriv", ["--pdeathsig", "KILL", "ovs-ofctl", "-O", "OpenFlow13", "--no-names", ...command], {
+      env: { OVS_RUNDIR: this.runDirectory },
+      stdin: "ignore",
+      stdout: onLine ? "pipe" : "ignore",
+      buffer: { stdout: false },
+      timeout: this.timeoutMs,
+      killSignal: "SIGKILL",
+      cleanup: false,
+      reject: false,
+    });
+    let rest = "";
+    child.stdout?.setEncoding("utf8").on("data", (chunk: string) => {
+      const lines = (rest + chunk).split("\n");
+      rest = lines.pop() ?? "";
+      for (const line of lines) onLine?.(line);
+    });
+    const { failed, timedOut, stderr = "", shortMessage = "failed" } = await child;
+    if (timedOut) throw new SwitchError(`${bridge}: ovs-ofctl did not finish within ${this.timeoutMs / 1000} s`);
+    if (failed) throw explainFailure(bridge, stderr || shortMessage);
+    // For one, it says so when it has dropped a field that lacks its prerequisite, which makes the match wider.
+    if (stderr) this.log.warn(`${bridge}: ovs-ofctl says: ${oneLine(stderr)}`);
+  }
+}
+
+/** Two flows in the same place replace each other. */
+function placeOf({ table, priority, match }: DumpedFlow): string {
+  return [table, priority, ...match].join(" ");
+}
+
+function oneLine(text: string): string {
+  return text.slice(0, 500).replace(/\s+/g, " ").trim();
+}
+
+function explainFailure(bridge: string, stderr: string): SwitchError {
+  const [, lineNumber, problem = ""] = /^ovs-ofctl: \/proc\/\d+\/fd\/\d+:(\d+): (.*)/m.exec(stderr) ?? [];
+  if (lineNumber) return new FlowRejected(`${bridge}: bad flow: ${oneLine(problem)}`, Number(lineNumber) - 1);
+
+  const [, error, xid] = /^Error (\w+) for: OFPT_FLOW_MOD .*?\(xid=(0x[0-9a-f]+)\)/m.exec(stderr) ?? [];
+  if (error) return new FlowRejected(`${bridge}: the switch refused a flow: ${error}`, Number(xid) - FIRST_FLOW_XID);
+
+  const refused = /none of the usable flow formats|OFPBFC_MSG_/.test(stderr);
+  const message = `${bridge}: ${oneLine(/^ovs-ofctl: .*/m.exec(stderr)?.[0] ?? stderr)}`;
+  return refused ? new FlowRejected(message) : new SwitchError(message);
+}
