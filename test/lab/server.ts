@@ -1,0 +1,107 @@
+import { connect } from "amqplib";
+import { API_PORT } from "./api.js";
+import type { Broker } from "./broker.js";
+import type { Database } from "./database.js";
+import { type Ini, mergeIni, writeIni } from "./ini.js";
+import { CONTROLLER, LOGS, RELEASE, type Release, scratch } from "./place.js";
+import { enterRelease, neutronProgram } from "./releases.js";
+import { Service } from "./service.js";
+import { listening } from "./wait.js";
+
+const PROGRAM = neutronProgram("neutron-server", "neutron.cmd.eventlet.server");
+const QUEUES = ["q-plugin", "q-reports-plugin", "q-server-resource-versions"];
+
+/** An unmodified neutron-server. */
+export class Server {
+  readonly service = new Service("server", []);
+  /** Laid over the lab's settings at the next start. */
+  config: Ini = {};
+  /** Whose neutron-server the next start runs. */
+  release: Release = RELEASE;
+
+  constructor(
+    private readonly broker: Broker,
+    private readonly database: Database,
+  ) {}
+
+  /** Starts it unless it runs, and returns once both its API and its RPC workers listen. */
+  async start(): Promise<void> {
+    if (!this.service.running) {
+      const file = `${LOGS}/server.conf`;
+      writeIni(file, mergeIni(this.defaults(), this.config));
+      this.service.command = [...(await enterRelease(this.release)), ...PROGRAM, "--config-file", file];
+      this.service.start();
+    }
+    const patience = { seconds: 180 };
+    await this.service.until("its API", () => listening(CONTROLLER, API_PORT), patience);
+    await this.service.until("the broker", () => listening(CONTROLLER, this.broker.port), patience);
+    await this.service.until("its RPC workers", () => this.consuming(), patience);
+  }
+
+  async stop(signal: NodeJS.Signals = "SIGTERM"): Promise<void> {
+    await this.service.stop(signal);
+  }
+
+  /** Much quicker than `stop`. */
+  kill(): Promise<void> {
+    return this.stop("SIGKILL");
+  }
+
+  /** Stops it, migrates the database, and starts a later release's server on it. */
+  async upgrade(release: Release): Promise<void> {
+    await this.kill();
+    this.release = release;
+    await this.database.migrate(await enterRelease(release));
+    await this.start();
+  }
+
+  /** A call that is sent before its queue exists is lost, and costs the caller a whole time-out. */
+  private async consuming(): Promise<boolean> {
+    const connection = await connect(this.broker.url);
+    try {
+      const channel = (await connection.createChannel()).on("error", () => undefined);
+      for (const queue of QUEUES) if ((await channel.checkQueue(queue)).consumerCount === 0) return false;
+      return true;
+    } catch (error) {
+      if ((error as { code?: number }).code === 404) return false;
+      throw error;
+    } finally {
+      await connection.close();
+    }
+  }
+
+  private defaults(): Ini {
+    const state = scratch("server");
+    return {
+      DEFAULT: {
+        core_plugin: "ml2",
+        service_plugins: "router,qos,trunk",
+        auth_strategy: "noauth",
+        api_paste_config: "/etc/neutron/api-paste.ini",
+        bind_host: CONTROLLER,
+        bind_port: API_PORT,
+        api_workers: 1,
+        rpc_workers: 1,
+        rpc_state_report_workers: 1,
+        transport_url: this.broker.transportUrl,
+        state_path: state,
+        notify_nova_on_port_status_changes: false,
+        notify_nova_on_port_data_changes: false,
+        dhcp_agent_notification: false,
+      },
+      database: { connection: this.database.url, retry_interval: 1 },
+      quotas: { quota_driver: "neutron.db.quota.driver_null.DbQuotaDriverNull" },
+      oslo_concurrency: { lock_path: state },
+      oslo_messaging_rabbit: { rabbit_retry_backoff: 0, rabbit_interval_max: 1 },
+      ml2: {
+        type_drivers: "local,flat,vlan,vxlan,gre,geneve",
+        tenant_network_types: "vxlan",
+        mechanism_drivers: "openvswitch,l2population",
+        extension_drivers: "port_security,qos",
+      },
+      ml2_type_vlan: { network_vlan_ranges: "physnet1:3900:3949,physnet2:3950:3999" },
+      ml2_type_vxlan: { vni_ranges: "5000:5099" },
+      ml2_type_geneve: { max_header_size: 38 },
+    };
+  }
+}
