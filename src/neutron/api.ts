@@ -1,0 +1,145 @@
+// The calls that the agent makes to neutron-server.
+import { z } from "zod";
+import type { Answer } from "../model/cloud.js";
+import type { Port, TunnelType } from "../model/objects.js";
+import type { Ip, Uuid } from "../model/values.js";
+import { ip, uuid } from "./decode/check.js";
+import { decodePort } from "./decode/port.js";
+import { type Primitive, primitive } from "./decode/primitive.js";
+import { type Call, createCall, PLUGIN_TOPIC, type RpcMethod, type Send } from "./rpc.js";
+import { OBJECT_VERSIONS, type ObjectType } from "./versions.js";
+
+export { BadReply, type Call, isRpcFailure, orFailure, PLUGIN_TOPIC, type RpcMethod } from "./rpc.js";
+
+/** Keys are ANDed, and the values of each are ORed. */
+export type Filter = Readonly<Record<string, readonly string[]>>;
+
+export interface DeviceUpdate {
+  readonly up: readonly Uuid[];
+  readonly down: readonly Uuid[];
+  /** Makes l2population send the whole table of each up port's network, once for each port. */
+  readonly refreshTunnels: boolean;
+}
+
+/** Each call rejects with an error that `isRpcFailure` recognises, unless the fault is ours. */
+export interface NeutronApi {
+  /** Calls a method that a feature declares for itself. */
+  readonly call: Call;
+  /** The server takes the ups first. A port that is not in `failed` may still be unknown to it. */
+  updateDevices(update: DeviceUpdate): Promise<{ failed: readonly Uuid[] }>;
+  /** Registers this host's endpoint, and returns the other hosts'. */
+  tunnelSync(type: TunnelType, localIp: Ip): Promise<readonly Ip[]>;
+  /** Has an answer for each id. */
+  pullPorts(ids: Iterable<Uuid>): Promise<ReadonlyMap<Uuid, Answer<Port>>>;
+  pullNetworkPorts(networkId: Uuid): Promise<ReadonlyMap<Uuid, Answer<Port>>>;
+  /** The ACTIVE ports that have a binding on this host, be it inactive or another driver's. */
+  portsOnHost(): Promise<readonly Uuid[]>;
+  pullObjects(type: ObjectType, filter: Filter): Promise<readonly Primitive[]>;
+  /** Like `pullObjects`, but in the server's own version and without child objects, which are most of the cost. */
+  listObjects(type: ObjectType, filter: Filter): Promise<readonly Primitive[]>;
+}
+
+export const PORTS_PER_PULL = 250;
+
+/** `direct` is for hardware offload. */
+const VNIC_TYPES = ["normal", "direct"];
+
+const bulkPull: RpcMethod<{ resource_type: string; version: string | null; filter_kwargs: Filter }, Primitive[]> = {
+  topic: PLUGIN_TOPIC,
+  name: "bulk_pull",
+  version: "1.1",
+  slow: true,
+  reply: z.array(primitive),
+};
+
+const updateDeviceList: RpcMethod<
+  {
+    devices_up: readonly Uuid[];
+    devices_down: readonly Uuid[];
+    agent_id: string;
+    host: string;
+    refresh_tunnels: boolean;
+  },
+  { failed_devices_up: Uuid[]; failed_devices_down: Uuid[] }
+> = {
+  topic: PLUGIN_TOPIC,
+  name: "update_device_list",
+  version: "1.9",
+  slow: true,
+  reply: z.object({ failed_devices_up: z.array(uuid), failed_devices_down: z.array(uuid) }),
+};
+
+const tunnelSync: RpcMethod<
+  { tunnel_ip: Ip; tunnel_type: TunnelType; host: string },
+  { tunnels: { ip_address: Ip }[] }
+> = {
+  topic: PLUGIN_TOPIC,
+  name: "tunnel_sync",
+  version: "1.4",
+  reply: z.object({ tunnels: z.array(z.object({ ip_address: ip })) }),
+};
+
+const getPortsByVnicTypeAndHost: RpcMethod<{ vnic_type: string; host: string }, { id: Uuid; status: string }[]> = {
+  topic: PLUGIN_TOPIC,
+  name: "get_ports_by_vnic_type_and_host",
+  version: "1.7",
+  slow: true,
+  reply: z.array(z.object({ id: uuid, status: z.string() })),
+};
+
+export function createApi(host: string, send: Send): NeutronApi {
+  const call = createCall(send);
+
+  async function pull(type: ObjectType, version: string | null, filter: Filter, more?: Filter): Promise<Primitive[]> {
+    // The server takes some empty lists for no filter at all, and sends every object in the cloud.
+    if (Object.values(filter).some((values) => values.length === 0)) return [];
+    return call(bulkPull, { resource_type: type, version, filter_kwargs: { ...filter, ...more } });
+  }
+
+  async function pullPorts(ids: Iterable<Uuid>): Promise<Map<Uuid, Answer<Port>>> {
+    const answers = new Map<Uuid, Answer<Port>>([...ids].map((id) => [id, { kind: "absent" }]));
+    const left = [...answers.keys()];
+    while (left.length > 0) {
+      const ports = await pull("Port", OBJECT_VERSIONS.Port, { id: left.splice(0, PORTS_PER_PULL) });
+      for (const { id, fields } of ports) answers.set(id, decodePort(fields));
+    }
+    return answers;
+  }
+
+  const listObjects: NeutronApi["listObjects"] = (type, filter) => pull(type, null, filter, { fields: ["id"] });
+
+  return {
+    call,
+    pullPorts,
+    listObjects,
+    pullObjects: (type, filter) => pull(type, OBJECT_VERSIONS[type], filter),
+
+    async pullNetworkPorts(networkId) {
+      const listed = await listObjects("Port", { network_id: [networkId] });
+      return pullPorts(listed.map((port) => port.id));
+    },
+
+    async updateDevices({ up, down, refreshTunnels }) {
+      const reply = await call(updateDeviceList, {
+        devices_up: up,
+        devices_down: down,
+        agent_id: `ovs-agent-${host}`,
+        host,
+        refresh_tunnels: refreshTunnels,
+      });
+      return { failed: [...reply.failed_devices_up, ...reply.failed_devices_down] };
+    },
+
+    async tunnelSync(type, localIp) {
+      const { tunnels } = await call(tunnelSync, { tunnel_ip: localIp, tunnel_type: type, host });
+      return tunnels.map((tunnel) => tunnel.ip_address).filter((peer) => peer !== localIp);
+    },
+
+    async portsOnHost() {
+      const replies = await Promise.all(
+        VNIC_TYPES.map((type) => call(getPortsByVnicTypeAndHost, { vnic_type: type, host })),
+      );
+      return replies.flat().flatMap((port) => (port.status === "ACTIVE" ? port.id : []));
+    },
+  };
+}

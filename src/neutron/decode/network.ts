@@ -1,0 +1,49 @@
+import { z } from "zod";
+import type { Network, Segment, TunnelType } from "../../model/objects.js";
+import { check, compact, type Decoded, list, optional, sortedBy, uuid, versioned } from "./check.js";
+import type { Fields } from "./primitive.js";
+
+export const LARGEST_TUNNEL_ID: Readonly<Record<TunnelType, number>> = {
+  vxlan: 2 ** 24 - 1,
+  geneve: 2 ** 24 - 1,
+  gre: 2 ** 32 - 1,
+};
+
+export const segment: z.ZodType<Segment> = versioned(
+  z.object({ network_type: z.string(), physical_network: optional(z.string()), segmentation_id: optional(z.int()) }),
+).transform(({ network_type: type, physical_network: physnet, segmentation_id: id = -1 }, context): Segment => {
+  switch (type) {
+    case "local":
+      return { type };
+    case "flat":
+      if (physnet !== undefined) return { type, physnet };
+      break;
+    case "vlan":
+      if (physnet !== undefined && id >= 1 && id <= 4094) return { type, physnet, segmentationId: id };
+      break;
+    case "vxlan":
+    case "geneve":
+    case "gre":
+      if (id >= 0 && id <= LARGEST_TUNNEL_ID[type]) return { type, segmentationId: id };
+      break;
+    default:
+      return { type: "other", name: type };
+  }
+  context.addIssue(`a ${type} segment lacks its physical network or a valid segmentation id`);
+  return z.NEVER;
+});
+
+const network = z
+  .object({ id: uuid, revision_number: z.int(), qos_policy_id: optional(uuid), segments: list(segment) })
+  .transform((fields): Network =>
+    compact({
+      id: fields.id,
+      revision: fields.revision_number,
+      qosPolicyId: fields.qos_policy_id,
+      segments: sortedBy(fields.segments, (each) => JSON.stringify(each)),
+    }),
+  );
+
+export function decodeNetwork(fields: Fields): Decoded<Network> {
+  return check(network, fields);
+}

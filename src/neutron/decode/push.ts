@@ -1,0 +1,19 @@
+import { z } from "zod";
+import { check, type Decoded } from "./check.js";
+
+/** Objects of one type that the server has announced to every agent. */
+export interface Push {
+  /** `Port`, `SecurityGroupRule`, and so on. */
+  readonly type: string;
+  readonly event: "created" | "updated" | "deleted";
+  /** Unchecked primitives: most concern other hosts, and are not worth decoding. */
+  readonly objects: readonly unknown[];
+}
+
+const args = z.object({ event_type: z.enum(["created", "updated", "deleted"]), resource_list: z.array(z.unknown()) });
+
+export function decodePush(type: string, input: unknown): Decoded<Push> {
+  const checked = check(args, input);
+  if (checked.kind === "unreadable") return { kind: "unreadable", reason: checked.reason };
+  return { kind: "found", value: { type, event: checked.value.event_type, objects: checked.value.resource_list } };
+}

@@ -1,0 +1,174 @@
+// The agent's standing connection to neutron-server. It never gives up, and says why it is not ready.
+import { EventEmitter } from "node:events";
+import type { Settings } from "../config/settings.js";
+import type { Log } from "../log/log.js";
+import { LinkLost, type Message, openSession, type Session, type Subscription } from "../messaging/session.js";
+import type { Notice } from "../model/notices.js";
+import { Backoff, pause } from "../util/backoff.js";
+import { createApi, type NeutronApi } from "./api.js";
+import { Conversation } from "./conversation.js";
+import { decodeNotices } from "./decode/notices.js";
+import { decodePush, type Push } from "./decode/push.js";
+import type { AgentState } from "./report.js";
+import { isRpcFailure, orFailure } from "./rpc.js";
+import { L2POPULATION_TOPIC, noticeSubscriptions, objectTypesFor, pushSubscriptions } from "./topics.js";
+import type { ObjectType } from "./versions.js";
+
+export type { Push } from "./decode/push.js";
+export { probeServer, withServer } from "./probe.js";
+export type { AgentState } from "./report.js";
+
+export interface LinkState {
+  readonly kind: "connecting" | "probing" | "ready";
+  readonly reason?: string;
+  readonly broker?: string;
+}
+
+export interface LinkEvents {
+  state: [LinkState];
+  /** Pushes may have been missed, so pull again. */
+  ready: [];
+  push: [Push];
+  notice: [Notice];
+}
+
+export class ServerLink extends EventEmitter<LinkEvents> {
+  /** Its calls fail at once while there is no session. */
+  readonly api: NeutronApi;
+  state: LinkState = { kind: "connecting" };
+
+  private readonly types: ObjectType[] = [];
+  private readonly routes = new Map<string, { subscription: Subscription; handle: (message: Message) => void }>();
+  private readonly stopping = new AbortController();
+  private readonly backoff = new Backoff(250, 2000);
+  /** What has been logged since the link was last ready. */
+  private readonly logged = new Set<string>();
+  private current?: { session: Session; conversation: Conversation };
+  private running?: Promise<void>;
+  private closed?: Promise<void>;
+  private starting = true;
+
+  constructor(
+    private readonly settings: Settings,
+    private readonly log: Log,
+    /** Undefined while the switch is dead. */
+    private readonly agentState: () => AgentState | undefined,
+    private readonly open: typeof openSession = openSession,
+  ) {
+    super();
+    this.api = createApi(
+      settings.host,
+      (request, options) => this.current?.conversation.send(request, options) ?? this.noSession(),
+    );
+    for (const type of objectTypesFor(settings)) this.subscribeToObjects(type);
+    for (const subscription of noticeSubscriptions(settings)) {
+      this.subscribe(subscription, (message) => this.onNotice(message));
+    }
+  }
+
+  /** For a feature with a topic of its own. Call it before `start`. */
+  subscribe(subscription: Subscription, handle: (message: Message) => void): void {
+    if (this.running) throw new Error("subscribe before the link is started");
+    this.routes.set(subscription.topic, { subscription, handle });
+  }
+
+  /** Objects of this type then arrive as `push` events. Call it before `start`. */
+  subscribeToObjects(type: ObjectType): void {
+    if (!this.types.includes(type)) this.types.push(type);
+    for (const subscription of pushSubscriptions(type)) {
+      this.subscribe(subscription, (message) => this.onPush(type, message));
+    }
+  }
+
+  start(): void {
+    this.running ??= this.run();
+  }
+
+  async stop(): Promise<void> {
+    this.stopping.abort();
+    await this.running;
+    await this.closed;
+  }
+
+  /** The host is wired, so reports no longer say that the agent is starting. */
+  synced(): void {
+    this.starting = false;
+  }
+
+  /** Resolves once each l2population table that the server has sent to this host has been emitted. */
+  flushFdb(): Promise<void> {
+    return this.current?.session.echo(L2POPULATION_TOPIC, this.settings.host) ?? this.noSession();
+  }
+
+  private noSession(): Promise<never> {
+    return Promise.reject(new LinkLost("not connected to the broker"));
+  }
+
+  private async run(): Promise<void> {
+    const { signal } = this.stopping;
+    for (;;) {
+      const failure = await orFailure(this.open(this.settings.messaging, this.log, { signal })).then(
+        (session) => (isRpcFailure(session) ? session : this.use(session)),
+        (error: unknown) => {
+          if (!signal.aborted) throw error;
+        },
+      );
+      if (!signal.aborted) this.setState({ kind: "connecting", reason: failure?.message });
+      await pause(this.backoff.nextMs(), signal);
+      if (signal.aborted) return;
+    }
+  }
+
+  /** Resolves to the reason why the session ended. */
+  private async use(session: Session): Promise<Error> {
+    const { broker } = session;
+    const conversation = new Conversation(session, this.settings, this.log, {
+      types: this.types,
+      subscriptions: [...this.routes.values()].map((route) => route.subscription),
+      agentState: this.agentState,
+      isStarting: () => this.starting,
+      onMessage: (message) => this.routes.get(message.topic)?.handle(message),
+      onWaiting: (reason) => this.setState({ kind: "probing", reason, broker }),
+      onReady: () => {
+        this.backoff.reset();
+        this.setState({ kind: "ready", broker });
+        this.emit("ready");
+      },
+    });
+    this.current = { session, conversation };
+    try {
+      return await conversation.hold(this.stopping.signal);
+    } finally {
+      this.current = undefined;
+      // Closing a dead session can take a while, and must not delay the next.
+      this.closed = session.close();
+    }
+  }
+
+  private setState(state: LinkState): void {
+    const { kind, reason, broker } = this.state;
+    if (state.kind === kind && state.reason === reason && state.broker === broker) return;
+    this.state = state;
+    if (state.kind === "ready") {
+      this.logged.clear();
+      this.log.info(`neutron-server answers through the broker at ${state.broker ?? "?"}`);
+    } else if (state.reason !== undefined && !this.logged.has(state.reason)) {
+      if (this.logged.size >= 100) this.logged.clear();
+      this.logged.add(state.reason);
+      this.log.warn(`waiting for ${state.kind === "connecting" ? "the broker" : "the server"}: ${state.reason}`);
+    }
+    this.emit("state", state);
+  }
+
+  private onPush(type: ObjectType, message: Message): void {
+    const push = decodePush(type, message.args);
+    if (push.kind === "found") this.emit("push", push.value);
+    else this.log.warn(`ignored a message on ${message.topic}: ${push.reason}`);
+  }
+
+  private onNotice(message: Message): void {
+    const notices = decodeNotices(message, this.settings.tunnels?.localIp);
+    if (typeof notices === "string") this.log.warn(`ignored a message on ${message.topic}: ${notices}`);
+    else for (const notice of notices) this.emit("notice", notice);
+  }
+}

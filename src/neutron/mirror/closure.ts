@@ -1,0 +1,48 @@
+// What a set of ports depends on.
+import { type Cloud, lastGood } from "../../model/cloud.js";
+import type { Port } from "../../model/objects.js";
+import type { Uuid } from "../../model/values.js";
+
+export const KINDS = ["ports", "groups", "remoteGroups", "addressGroups", "networks", "policies"] as const;
+export type Kind = (typeof KINDS)[number];
+export type Closure = Readonly<Record<Kind, ReadonlySet<Uuid>>>;
+
+export interface Features {
+  readonly qos: boolean;
+  readonly securityGroups: boolean;
+}
+
+/** As far as it is known: each answer may add to it. */
+export function closureOf(ports: ReadonlySet<Uuid>, cloud: Cloud, features: Features): Closure {
+  const groups = new Set<Uuid>();
+  const remoteGroups = new Set<Uuid>();
+  const addressGroups = new Set<Uuid>();
+  const networks = new Set<Uuid>();
+  const policies = new Set<Uuid>();
+  for (const id of ports) {
+    const port = lastGood(cloud.ports.get(id));
+    if (port === undefined) continue;
+    if (features.securityGroups) for (const groupId of port.groupIds) groups.add(groupId);
+    if (features.qos) networks.add(port.networkId);
+    if (features.qos && port.qosPolicyId !== undefined) policies.add(port.qosPolicyId);
+  }
+  for (const id of groups) {
+    for (const { remote } of lastGood(cloud.groups.get(id))?.rules ?? []) {
+      if (remote.kind === "group") remoteGroups.add(remote.id);
+      if (remote.kind === "address-group") addressGroups.add(remote.id);
+    }
+  }
+  for (const id of networks) {
+    const policyId = lastGood(cloud.networks.get(id))?.qosPolicyId;
+    if (policyId !== undefined) policies.add(policyId);
+  }
+  return { ports, groups, remoteGroups, addressGroups, networks, policies };
+}
+
+/** Most pushes of a port change only its status, which leaves the closure as it is. */
+export function dependOnTheSame(a: Port | undefined, b: Port | undefined): boolean {
+  if (a === undefined || b === undefined) return false;
+  const links = (port: Port): string =>
+    JSON.stringify([port.networkId, port.qosPolicyId, port.groupIds, port.bindings, port.distributedBindings]);
+  return links(a) === links(b);
+}

@@ -1,0 +1,223 @@
+// Asks the server about one kind of object, in batches, until each has an answer.
+import type { Log } from "../../log/log.js";
+import { CallTimeout, type MessagingError, RemoteError } from "../../messaging/session.js";
+import { literal, parseUuid, type Uuid } from "../../model/values.js";
+import { Backoff, pause } from "../../util/backoff.js";
+import type { Primitive } from "../decode/primitive.js";
+import { BadReply, isRpcFailure, orFailure } from "../rpc.js";
+import type { Ledger } from "./ledger.js";
+
+/** Each lane has one request out at most, so nothing waits behind the work of a later lane. */
+export const LANES = ["urgent", "members", "bulk"] as const;
+export type Lane = (typeof LANES)[number];
+
+export interface Source {
+  /** For the log, in the plural. */
+  readonly what: string;
+  readonly batchSize: number;
+  fetch(ids: readonly Uuid[]): Promise<readonly Primitive[]>;
+  /** Returns the ids that the reply has left in doubt. */
+  apply(ids: readonly Uuid[], reply: readonly Primitive[], sentAt: number): readonly Uuid[];
+  /** The server fails on this object, though it answers about others. */
+  setAside(id: Uuid, reason: string): void;
+}
+
+export interface Context {
+  readonly log: Log;
+  readonly ledger: Ledger;
+  /** Called after each reply. */
+  readonly settle: () => void;
+}
+
+interface Due {
+  lane: Lane;
+  /** Only a request sent after this answers it. */
+  since: number;
+  sentAt?: number;
+  /** The largest batch that it may travel in, once one has failed. */
+  atMost: number;
+  failedAlone?: boolean;
+}
+
+interface Waiter {
+  readonly ids: Set<Uuid>;
+  readonly since: number;
+  readonly resolve: () => void;
+}
+
+const NO_OBJECT = literal(parseUuid, "00000000-0000-0000-0000-000000000000");
+
+function isRefusal(failure: MessagingError): boolean {
+  return failure instanceof RemoteError || failure instanceof BadReply;
+}
+
+export class PullQueue {
+  private readonly due = new Map<Uuid, Due>();
+  private readonly waiters = new Set<Waiter>();
+  private readonly busy = new Set<Lane>();
+  private readonly backoff = new Backoff(200, 4000);
+  private readonly setAside = new Set<Uuid>();
+  private readonly setAsideBackoff = new Backoff(2000, 300_000);
+  private readonly stopping = new AbortController();
+  private resting = new AbortController();
+  private started = false;
+  private batchSize: number;
+  private lastComplaint?: string;
+
+  constructor(
+    private readonly source: Source,
+    private readonly context: Context,
+  ) {
+    this.batchSize = source.batchSize;
+  }
+
+  get size(): number {
+    return this.due.size;
+  }
+
+  has(id: Uuid): boolean {
+    return this.due.has(id);
+  }
+
+  /** Starts pulling, and cuts short any wait after a failure. */
+  resume(): void {
+    this.started = true;
+    this.backoff.reset();
+    this.resting.abort();
+    this.resting = new AbortController();
+    for (const lane of LANES) this.wake(lane);
+  }
+
+  stop(): void {
+    this.stopping.abort();
+    this.resting.abort();
+  }
+
+  /** Sees to it that an answer is on its way. A request that is already out will do. */
+  need(id: Uuid, lane: Lane): void {
+    const due = this.due.get(id) ?? { lane, since: this.context.ledger.now(), atMost: Infinity };
+    if (LANES.indexOf(lane) < LANES.indexOf(due.lane)) due.lane = lane;
+    this.due.set(id, due);
+    if (due.sentAt === undefined) this.wake(due.lane);
+  }
+
+  /** Resolves when each has been answered by a request sent after this call. */
+  refresh(ids: Iterable<Uuid>, lane: Lane): Promise<void> {
+    const waiting = new Set(ids);
+    const since = this.context.ledger.now();
+    for (const id of waiting) {
+      const due = this.due.get(id);
+      if (due) Object.assign(due, { since, sentAt: undefined });
+      this.need(id, lane);
+    }
+    if (waiting.size === 0) return Promise.resolve();
+    return new Promise((resolve) => this.waiters.add({ ids: waiting, since, resolve }));
+  }
+
+  cancel(id: Uuid): void {
+    if (![...this.waiters].some((waiter) => waiter.ids.has(id))) this.due.delete(id);
+  }
+
+  private get stopped(): boolean {
+    return this.stopping.signal.aborted;
+  }
+
+  private wake(lane: Lane): void {
+    if (!this.started || this.busy.has(lane)) return;
+    this.busy.add(lane);
+    // Deferred, so that all that one event asks for travels together.
+    void Promise.resolve().then(async () => {
+      for (let batch = this.take(lane); batch.size > 0; batch = this.take(lane)) await this.pull(batch);
+      this.busy.delete(lane);
+    });
+  }
+
+  private take(lane: Lane): Map<Uuid, Due> {
+    const batch = new Map<Uuid, Due>();
+    if (this.stopped) return batch;
+    const ready = [...this.due].filter(([, due]) => due.lane === lane && due.sentAt === undefined);
+    // Newest first, so that a small group does not wait for the members of a huge one.
+    if (lane === "members") ready.reverse();
+    const atMost = ready.reduce((largest, [, due]) => Math.max(largest, due.atMost), 0);
+    for (const [id, due] of ready) {
+      if (due.atMost === atMost && batch.size < Math.min(atMost, this.batchSize)) batch.set(id, due);
+    }
+    return batch;
+  }
+
+  private async pull(batch: ReadonlyMap<Uuid, Due>): Promise<void> {
+    // Taken first, so that a failure that is older than the last `resume` is not followed by a rest.
+    const { signal } = this.resting;
+    let rest = false as boolean;
+    await this.context.ledger.during(async (sentAt) => {
+      for (const due of batch.values()) due.sentAt = sentAt;
+      const reply = await orFailure(this.source.fetch([...batch.keys()]));
+      if (this.stopped) return;
+      if (isRpcFailure(reply)) rest = await this.failed(batch, reply, sentAt);
+      else this.succeeded(batch, reply, sentAt);
+      for (const [id, due] of batch) {
+        if (due.sentAt === sentAt) due.sentAt = undefined;
+        if (this.due.get(id) === due) this.wake(due.lane);
+      }
+    });
+    if (this.stopped) return;
+    this.context.settle();
+    if (rest) await pause(this.backoff.nextMs(), signal);
+  }
+
+  private succeeded(batch: ReadonlyMap<Uuid, Due>, reply: readonly Primitive[], sentAt: number): void {
+    this.backoff.reset();
+    this.lastComplaint = undefined;
+    if (batch.size >= this.batchSize)
+      this.batchSize = Math.min(Math.ceil(this.batchSize * 1.25), this.source.batchSize);
+    // The others have had their answer from a later request.
+    const ids = [...batch].flatMap(([id, due]) => (this.due.get(id) === due ? id : []));
+    const doubtful = new Set(this.source.apply(ids, reply, sentAt));
+    for (const id of ids) if (!doubtful.has(id)) this.answered(id, sentAt);
+  }
+
+  /** Resolves to whether the lane should rest. */
+  private async failed(batch: ReadonlyMap<Uuid, Due>, failure: MessagingError, sentAt: number): Promise<boolean> {
+    if (failure instanceof CallTimeout && batch.size > 1) this.batchSize = Math.ceil(batch.size / 2);
+    // A question about nothing tells a bad object from a server that fails at everything.
+    if (!isRefusal(failure) || isRpcFailure(await orFailure(this.source.fetch([NO_OBJECT])))) {
+      const complaint = `cannot pull ${this.source.what}, and will try again: ${failure.message}`;
+      const level = isRefusal(failure) || failure instanceof CallTimeout ? "warn" : "debug";
+      if (complaint !== this.lastComplaint) this.context.log[level](complaint);
+      this.lastComplaint = complaint;
+      return true;
+    }
+    for (const [id, due] of batch) {
+      due.atMost = Math.ceil(batch.size / 2);
+      if (batch.size > 1 || this.due.get(id) !== due || this.stopped) continue;
+      if (due.failedAlone) {
+        this.source.setAside(id, failure.message);
+        this.answered(id, sentAt);
+        void this.retryLater(id);
+      }
+      due.failedAlone = true;
+    }
+    return false;
+  }
+
+  private async retryLater(id: Uuid): Promise<void> {
+    const first = this.setAside.size === 0;
+    this.setAside.add(id);
+    if (!first) return;
+    await pause(this.setAsideBackoff.nextMs(), this.stopping.signal);
+    const ids = [...this.setAside];
+    this.setAside.clear();
+    await this.refresh(ids, "bulk");
+    if (this.setAside.size === 0) this.setAsideBackoff.reset();
+  }
+
+  private answered(id: Uuid, sentAt: number): void {
+    if ((this.due.get(id)?.since ?? Infinity) < sentAt) this.due.delete(id);
+    for (const waiter of this.waiters) {
+      if (waiter.since < sentAt && waiter.ids.delete(id) && waiter.ids.size === 0) {
+        this.waiters.delete(waiter);
+        waiter.resolve();
+      }
+    }
+  }
+}

@@ -1,0 +1,74 @@
+// Asking whether neutron-server is there. A probe declares nothing and writes nothing.
+import { z } from "zod";
+import type { Settings } from "../config/settings.js";
+import type { Log } from "../log/log.js";
+import { CallTimeout, NoServer, openSession, RemoteError } from "../messaging/session.js";
+import { pause } from "../util/backoff.js";
+import { createApi, type NeutronApi } from "./api.js";
+import { REPORTS_TOPIC } from "./report.js";
+import { type Call, isRpcFailure, orFailure, type RpcMethod } from "./rpc.js";
+
+const hasAliveNeutronServer: RpcMethod<Record<string, never>, boolean> = {
+  topic: REPORTS_TOPIC,
+  name: "has_alive_neutron_server",
+  version: "1.2",
+  reply: z.boolean(),
+};
+
+export const SILENT = "neutron-server does not answer";
+const PROBE_EVERY_MS = 2000;
+const COMMAND_TIMEOUT_MS = 10_000;
+
+/** Resolves to the reason why the server is of no use, if there is one. */
+export async function probe(call: Call, timeoutMs?: number): Promise<string | undefined> {
+  const alive = await orFailure(call(hasAliveNeutronServer, {}, timeoutMs));
+  if (!isRpcFailure(alive)) return alive ? undefined : "neutron-server cannot reach its database";
+  if (alive instanceof CallTimeout) return SILENT;
+  return alive instanceof RemoteError ? `neutron-server answers with ${alive.remoteClass}` : alive.message;
+}
+
+/**
+ * Probes until the server says that it is alive, or the signal is aborted.
+ *
+ * A probe waits in the server's queue until it expires. Short ones keep that queue small and make up for a probe that
+ * a dying server took with it. One long one is always out as well, for a server too slow to answer a short one.
+ */
+export async function awaitServer(call: Call, signal: AbortSignal, onReason: (reason: string) => void): Promise<void> {
+  const answered = new AbortController();
+  const over = AbortSignal.any([signal, answered.signal]);
+  let patientIsOut = false;
+
+  async function ask(patient: boolean): Promise<void> {
+    patientIsOut ||= patient;
+    const reason = await probe(call, patient ? undefined : PROBE_EVERY_MS);
+    if (patient) patientIsOut = false;
+    if (reason === undefined) answered.abort();
+    else if (!over.aborted) onReason(reason);
+  }
+
+  while (!over.aborted) {
+    void ask(!patientIsOut);
+    await pause(PROBE_EVERY_MS * (0.75 + Math.random() / 4), over);
+  }
+}
+
+/** One attempt, for a command that may run beside an agent. Rejects with one line. */
+export async function withServer<T>(
+  settings: Settings,
+  log: Log,
+  work: (api: NeutronApi, broker: string) => Promise<T>,
+): Promise<T> {
+  const session = await openSession(settings.messaging, log, { guest: true });
+  try {
+    const api = createApi(settings.host, (request, options) => session.call(request, options));
+    const reason = await probe(api.call, COMMAND_TIMEOUT_MS);
+    if (reason !== undefined) throw new NoServer(`the broker at ${session.broker} is up, but ${reason}`);
+    return await work(api, session.broker);
+  } finally {
+    await session.close();
+  }
+}
+
+export function probeServer(settings: Settings, log: Log): Promise<{ broker: string }> {
+  return withServer(settings, log, (_api, broker) => Promise.resolve({ broker }));
+}

@@ -1,0 +1,51 @@
+// How an RPC method is declared and called.
+import type { z } from "zod";
+import { type CallOptions, MessagingError, type Request } from "../messaging/session.js";
+import { check } from "./decode/check.js";
+
+export const PLUGIN_TOPIC = "q-plugin";
+
+export interface RpcMethod<Args, Reply> {
+  readonly topic: string;
+  readonly name: string;
+  readonly version: string;
+  readonly namespace?: string;
+  /** Its work grows with its arguments, so the server may take longer for as long as it says that it is at work. */
+  readonly slow?: boolean;
+  readonly reply: z.ZodType<Reply>;
+  /** Never set: it carries the type of the arguments. */
+  readonly args?: Args;
+}
+
+export type Send = (request: Request, options: CallOptions) => Promise<unknown>;
+
+export type Call = <Args extends Request["args"], Reply>(
+  method: RpcMethod<Args, Reply>,
+  args: NoInfer<Args>,
+  timeoutMs?: number,
+) => Promise<Reply>;
+
+/** The server answered, but not in the shape that the method promises. */
+export class BadReply extends MessagingError {}
+
+/** A failure that says nothing of the cloud: a time-out, a remote error, a lost link or a reply of the wrong shape. */
+export function isRpcFailure(error: unknown): error is MessagingError {
+  return error instanceof MessagingError;
+}
+
+/** Resolves to the failure in place of rejecting with it. An unforeseen error still rejects. */
+export function orFailure<T>(work: Promise<T>): Promise<T | MessagingError> {
+  return work.catch((error: unknown) => {
+    if (isRpcFailure(error)) return error;
+    throw error;
+  });
+}
+
+export function createCall(send: Send): Call {
+  return async ({ topic, name, version, namespace, slow, reply }, args, timeoutMs) => {
+    const result = await send({ topic, method: name, version, namespace, args }, { timeoutMs, heartbeats: slow });
+    const checked = check(reply, result);
+    if (checked.kind === "unreadable") throw new BadReply(`cannot read the reply to ${name}: ${checked.reason}`);
+    return checked.value;
+  };
+}
