@@ -33,8 +33,7 @@ export interface Config {
 export function loadConfig({ files, overrides = {}, env }: Sources): Config {
   const sources = withDefaults(files, env.HOME);
   const parsed = sources.flatMap(readSource);
-  const given = new Given(parsed, env, overrides);
-  const values = new Values(given);
+  const values = new Values(new Given(parsed, env, overrides));
   // Options that this host turns out not to need are checked too.
   values.good(...(Object.keys(SUPPORTED) as OptionName[]));
   const settings = resolveSettings(values, env);
@@ -42,7 +41,7 @@ export function loadConfig({ files, overrides = {}, env }: Sources): Config {
   const problems = [
     ...parsed.flatMap((file) => file.problems),
     ...values.problems,
-    ...unsupportedOptions(given),
+    ...unsupportedOptions(values),
     ...parsed.flatMap((file) => unreadLines(file.assignments)),
   ];
   // With nothing but defaults, the agent would take the firewall and the tunnels off a host that has them.

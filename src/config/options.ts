@@ -102,8 +102,9 @@ export const SUPPORTED = {
   "[oslo_messaging_rabbit] ssl_key_file": unset("Its private key", "[oslo_messaging_rabbit] kombu_ssl_keyfile"),
   "[oslo_messaging_rabbit] ssl_enforce_hostname_verification": flag(false, "Check the name in the broker's certificate"),
   "[oslo_messaging_rabbit] rabbit_login_method": option(choice("AMQPLAIN", "PLAIN", "EXTERNAL"), "AMQPLAIN", "AMQPLAIN, PLAIN or EXTERNAL", "[DEFAULT] rabbit_login_method"),
+  "[oslo_messaging_rabbit] kombu_compression": option(optional(choice("gzip")), "", "holdfast reads gzip, and sends uncompressed. Any other is refused"),
   "[oslo_messaging_rabbit] heartbeat_timeout_threshold": number(integer(0, 65535), 60, "Seconds of silence that end a connection. 0: no limit"),
-  "[oslo_messaging_rabbit] amqp_durable_queues": flag(false, "Must match the server", "[DEFAULT] amqp_durable_queues", "[DEFAULT] rabbit_durable_queues"),
+  "[oslo_messaging_rabbit] amqp_durable_queues": flag(false, "Must match the server"),
   "[oslo_messaging_rabbit] amqp_auto_delete": flag(false, "Must match the server", "[DEFAULT] amqp_auto_delete"),
   "[oslo_messaging_rabbit] rabbit_ha_queues": flag(false, "Ask for mirrored queues", "[DEFAULT] rabbit_ha_queues"),
   "[oslo_messaging_rabbit] rabbit_quorum_queue": flag(false, "Topic queues are quorum queues. Must match the server"),
@@ -169,7 +170,6 @@ export const UNSUPPORTED: readonly Unsupported[] = [
       kombu_failover_strategy kombu_missing_consumer_retry_timeout kombu_reconnect_timeout rabbit_retry_interval
       rabbit_retry_backoff rabbit_interval_max direct_mandatory_flag`,
   }),
-  group("ignored", "holdfast sends its messages uncompressed", { oslo_messaging_rabbit: "kombu_compression" }),
   group("ignored", "holdfast negotiates TLS 1.2 or later", { oslo_messaging_rabbit: "ssl_version kombu_ssl_version" }),
   group("ignored", "holdfast chooses how a bandwidth limit is enforced", { ovs: "qos_meter_bandwidth" }),
   group("ignored", "holdfast needs no root helper, starts no daemon and keeps no state file", {

@@ -23,9 +23,12 @@ export function parseTransportUrl(written: string): TransportUrl {
   if (!/^(rabbit|kombu)$/i.test(scheme)) {
     throw new BadValue("asks for a transport other than RabbitMQ", `Write ${FORM}, and set ssl = true for TLS`);
   }
-  // Otherwise part of the password would be taken for a host's name, and be logged as one.
+  // Otherwise part of the password would be taken for the name of a host or a user, and be logged as one.
   if (url.slice(scheme.length + "://".length + authority.length).includes("@")) {
     throw new BadValue("has an @ after the end of its hosts", `${ESCAPES}. In a virtual host, write @ as %40`);
+  }
+  if (/:.*,[^:,]*:?@/.test(authority)) {
+    throw new BadValue("has a comma in a password, or a broker without its password", ESCAPES);
   }
   const hosts = authority.split(",").filter((part) => part.trim() !== "");
   return {

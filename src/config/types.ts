@@ -43,7 +43,7 @@ export const port = integer(1, 65535);
 
 export function choice<const T extends string>(...choices: readonly T[]): Type<T> {
   return (value) => {
-    const chosen = choices.find((candidate) => candidate === value);
+    const chosen = choices.find((candidate) => candidate.toLowerCase() === value.toLowerCase());
     if (chosen === undefined) throw new BadValue("is not supported", `Choose from ${choices.join(", ")}`);
     return chosen;
   };

@@ -1,6 +1,6 @@
 // Lines that have no effect although somebody surely meant them to. The files are shared with the server and with
 // other agents, so an unknown option is suspect only in the agent's own sections, or when it resembles a known one.
-import type { Given } from "./given.js";
+import type { Values } from "./values.js";
 import type { Assignment } from "./ini.js";
 import { isSupported, splitOption, SUPPORTED, UNSUPPORTED } from "./options.js";
 import type { Problem } from "./problem.js";
@@ -19,10 +19,10 @@ export function isKnown(option: string): boolean {
 }
 
 /** Options that ask for something that holdfast does not do. */
-export function unsupportedOptions(given: Given): Problem[] {
+export function unsupportedOptions(values: Values): Problem[] {
   return HEEDED.flatMap(({ treatment, why, options }) =>
     options.flatMap((option): Problem[] => {
-      const { text = "", file, line } = given.find(option) ?? {};
+      const { text = "", file, line } = values.written(option) ?? {};
       if (/^(|false|0|off|no)(\s+[#;].*)?$/is.test(text)) return [];
       const at = { option, file, line };
       return treatment === "refused"

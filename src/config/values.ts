@@ -45,7 +45,8 @@ export class Values {
     this.problems.push({ ...this.problemAt(option, message, mend), severity: "warning" });
   }
 
-  private written(option: OptionName): Written | undefined {
+  /** The query of `transport_url` overrides the section of the RabbitMQ driver. */
+  written(option: string): Written | undefined {
     const text = option.startsWith(RABBIT) ? this.get(URL_OPTION).query.get(option.slice(RABBIT.length)) : undefined;
     return text === undefined ? this.given.find(option) : { ...this.given.find(URL_OPTION), text };
   }

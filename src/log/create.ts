@@ -82,6 +82,7 @@ export function createLog(initial: LogOptions): ManagedLog {
     levels: PRIORITIES,
     level: "debug",
     format: winston.format((entry) => entry)(),
+    // eslint-disable-next-line @typescript-eslint/no-unsafe-class-instance-assignment -- winston types it as an interface
     transports: new winston.transports.Stream({ stream }),
   });
   // Nor is a reader of standard error that went away.
@@ -89,7 +90,9 @@ export function createLog(initial: LogOptions): ManagedLog {
   reconfigure(initial);
 
   return {
-    debug: (message) => void (options.debug && logger.log({ level: "debug", message })),
+    debug: (message) => {
+      if (options.debug) logger.log({ level: "debug", message });
+    },
     info: (message) => void logger.log({ level: "info", message }),
     warn: (message) => void logger.log({ level: "warn", message }),
     error: (message) => void logger.log({ level: "error", message }),
