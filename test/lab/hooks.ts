@@ -1,7 +1,11 @@
 /** Mocha hooks. Call one at the top of a `describe`. */
+import { config } from "chai";
 import { type Broker, broker } from "./broker.js";
 import { type Cloud, cloud, type CloudOptions } from "./cloud.js";
 import { checkpoint, onTidy } from "./tidy.js";
+
+// tools/test prints an assertion's message and no diff.
+config.truncateThreshold = 2000;
 
 /** After the block, removes the switches, hosts, guests and traffic that it made. */
 export function useLab(): void {

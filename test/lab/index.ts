@@ -15,6 +15,7 @@ export * from "./place.js";
 export * from "./proxy.js";
 export * from "./releases.js";
 export * from "./run.js";
+export * from "./scene.js";
 export * from "./service.js";
 export * from "./switch.js";
 export * from "./tidy.js";

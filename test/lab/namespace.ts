@@ -12,8 +12,15 @@ export class Namespace {
   readonly enter: readonly string[];
   private readonly undo: (() => unknown)[] = [];
 
-  constructor(readonly name: string) {
+  protected constructor(readonly name: string) {
     this.enter = ["nsenter", `--net=/run/netns/${name}`];
+  }
+
+  /** An empty one. */
+  static async create(name: string): Promise<Namespace> {
+    const namespace = new Namespace(name);
+    await namespace.make();
+    return namespace;
   }
 
   /** Runs a command that must succeed. The first argument is split at blanks, and the rest are passed as they are. */

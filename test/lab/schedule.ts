@@ -1,0 +1,45 @@
+/** Shares the scenario files out between two labs. Names are paths under test/scenarios, without ".test.ts". */
+import type { Release } from "./place.js";
+
+/** Roughly how long each file takes. A wrong figure costs only balance. */
+const SECONDS: Record<string, number> = {
+  lab: 25,
+  connect: 50,
+  restart: 40,
+  outage: 60,
+};
+const UNKNOWN_SECONDS = 45;
+const START_SECONDS = 15;
+
+/** These run on Neutron 26 as well. */
+const CORE = ["connect", "restart"];
+
+export interface Batch {
+  release: Release;
+  files: string[];
+}
+
+const nameOf = (file: string): string => file.replace(/^test\/scenarios\/|\.test\.ts$/g, "");
+const secondsOf = (file: string): number => SECONDS[nameOf(file)] ?? UNKNOWN_SECONDS;
+
+/** Two lanes of about equal length. Each batch in a lane is one lab. With `only`, every file runs on that release. */
+export function schedule(files: readonly string[], only?: Release): Batch[][] {
+  const core = only ? [] : files.filter((file) => CORE.includes(nameOf(file)));
+  const lanes = [[], core].map((again) => ({
+    again,
+    files: [] as string[],
+    seconds: again.reduce((sum, file) => sum + secondsOf(file), again.length > 0 ? START_SECONDS : 0),
+  }));
+  for (const file of files.toSorted((a, b) => secondsOf(b) - secondsOf(a))) {
+    const shortest = lanes.reduce((best, lane) => (lane.seconds < best.seconds ? lane : best));
+    shortest.files.push(file);
+    shortest.seconds += secondsOf(file);
+  }
+  return lanes.map(({ files, again }) => {
+    const batches: Batch[] = [
+      { release: only ?? "zed", files: files.sort() },
+      { release: "epoxy", files: again },
+    ];
+    return batches.filter((batch) => batch.files.length > 0);
+  });
+}
