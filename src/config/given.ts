@@ -3,6 +3,7 @@ import { hostname } from "node:os";
 import { type IniFile, sectionName } from "./ini.js";
 import { isSupported, splitOption, SUPPORTED } from "./options.js";
 import { BadValue, type Place } from "./problem.js";
+import { boolean } from "./types.js";
 
 export interface Written extends Place {
   readonly text: string;
@@ -45,7 +46,7 @@ export class Given {
     return this.files.flatMap((file) => names.map((name) => file.get(name))).find((found) => found !== undefined);
   }
 
-  /** Replaces each `$name`. One that names nothing is kept if `mayKeep` says so for its offset, and is bad otherwise. */
+  /** Replaces each `$name`. One that names nothing is kept if `mayKeep` says so of the text from there on, and is bad otherwise. */
   expand(option: string, text: string, mayKeep?: (rest: string) => boolean): string {
     const expanded = new Map<string, string | undefined>();
     const valueOf = (target: string): string | undefined => {
@@ -55,7 +56,8 @@ export class Given {
       if (!expanded.has(target)) expanded.set(target, undefined).set(target, replace(target, raw));
       const value = expanded.get(target);
       if (value === undefined) throw new BadValue("refers to itself", "Write the value out, or $$ for a dollar sign");
-      return value;
+      if (!isSupported(target) || SUPPORTED[target].type !== boolean) return value;
+      return boolean(value) ? "True" : "False";
     };
     const replace = (owner: string, raw: string): string => {
       const template = raw.replaceAll("\\$", () => "$$");

@@ -168,7 +168,7 @@ export const UNSUPPORTED: readonly Unsupported[] = [
     agent: "quitting_rpc_timeout",
     oslo_messaging_rabbit: `heartbeat_rate heartbeat_in_pthread kombu_reconnect_delay kombu_reconnect_splay
       kombu_failover_strategy kombu_missing_consumer_retry_timeout kombu_reconnect_timeout rabbit_retry_interval
-      rabbit_retry_backoff rabbit_interval_max direct_mandatory_flag`,
+      rabbit_retry_backoff rabbit_interval_max direct_mandatory_flag rpc_conn_pool_size conn_pool_min_size conn_pool_ttl`,
   }),
   group("ignored", "holdfast negotiates TLS 1.2 or later", { oslo_messaging_rabbit: "ssl_version kombu_ssl_version" }),
   group("ignored", "holdfast chooses how a bandwidth limit is enforced", { ovs: "qos_meter_bandwidth" }),

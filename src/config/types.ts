@@ -8,7 +8,7 @@ export type Type<T> = (text: string) => T;
 export const text: Type<string> = (value) => {
   if (value === "") throw new BadValue("is empty", "Give a value, or remove the line");
   if (value.includes("\n")) throw new BadValue("runs on into the indented line below", "Remove that line's indent");
-  if (/[\p{Cc}\uFFFD]/u.test(value)) throw new BadValue("is not printable UTF-8", "Type the value again");
+  if (/(?!\t)[\p{Cc}\uFFFD]/u.test(value)) throw new BadValue("is not printable UTF-8", "Type the value again");
   return value;
 };
 
