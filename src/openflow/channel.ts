@@ -112,7 +112,9 @@ export class Channel {
     if (message.type === Type.error) {
       const error = readError(message);
       if (message.body.readUInt16BE(0) === 0) throw new SwitchError("OpenFlow13 is not among the bridge's protocols");
-      request?.reject(error);
+      // OVS garbles the xid of some errors. Whoever waits for that answer must not wait for ever.
+      if (!request) throw error;
+      request.reject(error);
     } else if (request) {
       request.onPart(message);
       if (hasMoreParts(message)) return;

@@ -41,11 +41,12 @@ const MULTIPART_EXPERIMENTER = 0xffff;
 const MULTIPART_MORE = 1;
 const DELETE_STRICT = 4;
 const ALL_TABLES = 0xff;
-/** Holds ovs-vswitchd's own flows. Dumps leave it out, but monitors do not. */
-const INTERNAL_TABLE = 254;
+/** Holds ovs-vswitchd's own flows, with cookie 0. Dumps leave it out, but monitors and counts by cookie do not. */
+export const INTERNAL_TABLE = 254;
 const ANY = 0xffffffff;
 const ALL_ONES = 0xffffffffffffffffn;
-const MONITOR_FLAGS = { initial: 0b0001, changes: 0b1110 };
+/** OVS takes no monitor that asks for the initial list alone, so that one also asks for modifications. */
+const MONITOR_FLAGS = { initial: 0b1001, changes: 0b1110 };
 const EVENTS = ["added", "deleted", "modified"] as const;
 const UPDATE_LENGTH = 24;
 
@@ -100,9 +101,9 @@ export function monitorRequest(what: keyof typeof MONITOR_FLAGS): Message {
   return multipart(MULTIPART_EXPERIMENTER, u32(ONF), u32(ONF_FLOW_MONITOR), ...request, MATCH_ALL);
 }
 
-export function countRequest(cookie: bigint | undefined): Message {
+export function countRequest(cookie: bigint | undefined, table = ALL_TABLES): Message {
   const filter = cookie === undefined ? [pad(16)] : [u64(cookie), u64(ALL_ONES)];
-  return multipart(MULTIPART_AGGREGATE, u8(ALL_TABLES), pad(3), u32(ANY), u32(ANY), pad(4), ...filter, MATCH_ALL);
+  return multipart(MULTIPART_AGGREGATE, u8(table), pad(3), u32(ANY), u32(ANY), pad(4), ...filter, MATCH_ALL);
 }
 
 export function flushZoneRequest(zone: number): Message {

@@ -2,7 +2,7 @@ import { EventEmitter } from "node:events";
 import type { Log } from "../log/log.js";
 import { Channel } from "./channel.js";
 import { SwitchError } from "./errors.js";
-import { BARRIER, countRequest, flushZoneRequest, monitorRequest } from "./messages.js";
+import { BARRIER, INTERNAL_TABLE, countRequest, flushZoneRequest, monitorRequest } from "./messages.js";
 import { readCount, readFlowEvents, readPause, type FlowEvent, type Message } from "./messages.js";
 
 export type { FlowEvent };
@@ -28,7 +28,8 @@ const TIMEOUT_MS = 20_000;
  * | `delete`, `delete_strict`, expiry                                 | one `deleted` for each flow, if any      |
  * | A bundle that is refused                                          | none                                     |
  * | A flush, by a change of `fail_mode` or of the controllers         | one `deleted` for each flow              |
- * | `learn`                                                           | one `added` when new, none on a refresh  |
+ * | Deleting the bridge                                               | the same, and then `down`                |
+ * | `learn`: new, changed, refreshed                                  | one `added`, one `modified`, none        |
  *
  * So a flow that is overwritten under another cookie goes without any event that bears its own. `count` shows it.
  *
@@ -81,9 +82,12 @@ export class FlowWatch extends EventEmitter<WatchEvents> {
 
   /** The number of flows on the bridge, or of those with this cookie. */
   async count(cookie?: bigint): Promise<number> {
-    let count = 0;
-    await this.connection().request(countRequest(cookie), (reply) => (count = readCount(reply)));
-    return count;
+    const ask = async (table?: number): Promise<number> => {
+      let count = 0;
+      await this.connection().request(countRequest(cookie, table), (reply) => (count = readCount(reply)));
+      return count;
+    };
+    return (await ask()) - (cookie === 0n ? await ask(INTERNAL_TABLE) : 0);
   }
 
   /** Forgets the connections of a conntrack zone. */
