@@ -35,7 +35,7 @@ export interface NeutronApi {
   /** The ACTIVE ports that have a binding on this host, be it inactive or another driver's. */
   portsOnHost(): Promise<readonly Uuid[]>;
   pullObjects(type: ObjectType, filter: Filter): Promise<readonly Primitive[]>;
-  /** Like `pullObjects`, but in the server's own version and without child objects, which are most of the cost. */
+  /** Like `pullObjects`, but in the server's own version and without child objects: a quarter of the bytes. */
   listObjects(type: ObjectType, filter: Filter): Promise<readonly Primitive[]>;
 }
 

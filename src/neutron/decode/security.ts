@@ -41,22 +41,22 @@ const protocol = parsed("a protocol", (text) => {
 });
 const portNumber = optional(z.int().min(0).max(65535));
 
+/** The server leaves out most fields that are null. */
 const ruleFields = z.object({
   id: uuid,
   direction: z.enum(["ingress", "egress"]),
   ethertype: z.enum(["IPv4", "IPv6"]),
-  // Null means "any", so a field that is missing must not pass for null.
-  protocol: protocol.nullable(),
+  protocol: optional(protocol),
   port_range_min: portNumber,
   port_range_max: portNumber,
   remote_ip_prefix: optional(cidr),
-  remote_group_id: uuid.nullable(),
+  remote_group_id: optional(uuid),
   remote_address_group_id: optional(uuid),
 });
 
 function remoteOf(fields: z.infer<typeof ruleFields>): Remote {
   const { remote_group_id: group, remote_address_group_id: addressGroup, remote_ip_prefix: prefix } = fields;
-  if (group !== null) return { kind: "group", id: group };
+  if (group !== undefined) return { kind: "group", id: group };
   if (addressGroup !== undefined) return { kind: "address-group", id: addressGroup };
   return prefix === undefined || isEverywhere(prefix) ? { kind: "any" } : { kind: "prefix", cidr: prefix };
 }

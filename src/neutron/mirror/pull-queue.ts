@@ -201,9 +201,7 @@ export class PullQueue {
   }
 
   private async retryLater(id: Uuid): Promise<void> {
-    const first = this.setAside.size === 0;
-    this.setAside.add(id);
-    if (!first) return;
+    if (this.setAside.has(id) || this.setAside.add(id).size > 1) return;
     await pause(this.setAsideBackoff.nextMs(), this.stopping.signal);
     const ids = [...this.setAside];
     this.setAside.clear();

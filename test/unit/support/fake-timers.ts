@@ -1,0 +1,45 @@
+// Replaces the global setTimeout, so that minutes pass in milliseconds.
+
+/** Lets every promise that can settle do so. */
+export function drain(): Promise<void> {
+  return new Promise((resolve) => setImmediate(resolve));
+}
+
+export class FakeTimers {
+  now = 0;
+  private readonly timers = new Set<{ at: number; run: () => void }>();
+  private readonly real = { setTimeout, clearTimeout };
+
+  get pending(): number {
+    return this.timers.size;
+  }
+
+  install(): this {
+    Object.assign(globalThis, {
+      setTimeout: (run: () => void, ms = 0) => {
+        const timer = { at: this.now + ms, run };
+        this.timers.add(timer);
+        return timer;
+      },
+      clearTimeout: (timer: never) => this.timers.delete(timer) || this.real.clearTimeout(timer),
+    });
+    return this;
+  }
+
+  uninstall(): void {
+    Object.assign(globalThis, this.real);
+  }
+
+  async advance(ms: number): Promise<void> {
+    const end = this.now + ms;
+    for (;;) {
+      await drain();
+      const [next] = [...this.timers].filter(({ at }) => at <= end).sort((a, b) => a.at - b.at);
+      if (!next) break;
+      this.timers.delete(next);
+      this.now = next.at;
+      next.run();
+    }
+    this.now = end;
+  }
+}
