@@ -55,10 +55,11 @@ export const BROADCAST = literal(parseMac, "ff:ff:ff:ff:ff:ff");
 export const MULTICAST: Masked<Mac> = { value: GROUP_BIT, mask: GROUP_BIT };
 export const UNICAST: Masked<Mac> = { value: literal(parseMac, "00:00:00:00:00:00"), mask: GROUP_BIT };
 export const VLAN_PRESENT = 0x1000;
+export const VLAN_ID_BITS = 0x0fff;
 export const TAGGED: Masked<number> = { value: VLAN_PRESENT, mask: VLAN_PRESENT };
 export const UNTAGGED: Masked<number> = { value: 0, mask: 0x1fff };
 /** Untagged, or tagged for priority alone: what an access port accepts. */
-export const NO_VLAN_ID: Masked<number> = { value: 0, mask: 0x0fff };
+export const NO_VLAN_ID: Masked<number> = { value: 0, mask: VLAN_ID_BITS };
 
 export function ipMatch(family: Family): Match {
   return { dl_type: family === 4 ? EtherType.ipv4 : EtherType.ipv6 };

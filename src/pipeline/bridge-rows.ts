@@ -53,13 +53,17 @@ interface PatchEnd {
   readonly otherConfig: MapEdit;
 }
 
-function patchEnds(settings: HostSettings, view: SwitchView): PatchEnd[] {
+function patchEnds(
+  settings: HostSettings,
+  view: SwitchView,
+  wanted: (bridge: string) => boolean = () => true,
+): PatchEnd[] {
   const { snooping, flood, floodReports } = settings.bridges.igmp;
   const igmp = { "mcast-snooping-flood": String(flood), "mcast-snooping-flood-reports": String(floodReports) };
   const integration = view.bridges.get(settings.bridges.integration);
   return patchesOf(settings).flatMap(({ bridge, inner, outer }) => {
     const far = view.bridges.get(bridge);
-    if (integration === undefined || far === undefined) return [];
+    if (integration === undefined || far === undefined || !wanted(bridge)) return [];
     return [
       { bridge: integration, name: inner, peer: outer, otherConfig: snooping ? igmp : {} },
       { bridge: far, name: outer, peer: inner, otherConfig: {} },
@@ -77,10 +81,14 @@ export function missingPatchChanges(settings: HostSettings, view: SwitchView): R
   });
 }
 
-/** Joins the patch ports, and makes them trunks of every VLAN. For after the flows. */
-export function patchChanges(settings: HostSettings, view: SwitchView): RowChange[] {
+/** Joins the patch ports, and makes them trunks of every VLAN. Only for bridges whose flows are in place. */
+export function patchChanges(
+  settings: HostSettings,
+  view: SwitchView,
+  hasFlows: (bridge: string) => boolean,
+): RowChange[] {
   const changes: RowChange[] = [];
-  for (const { bridge, name, peer, otherConfig } of patchEnds(settings, view)) {
+  for (const { bridge, name, peer, otherConfig } of patchEnds(settings, view, hasFlows)) {
     const row = bridge.ports.get(name);
     const found = row?.interfaces[0];
     if (row === undefined || found?.ofport === undefined) continue;

@@ -57,15 +57,13 @@ export function compileHost(host: Host): Part[] {
   ];
 }
 
+/** No port can do without these, so they are never set aside. */
+export function isStructural(owner: Owner): boolean {
+  return owner.startsWith("bridge/") || !owner.includes("/");
+}
+
 /** The owners without whose flows the port is not wired. */
 export function ownersBehind(host: Host, network: LocalNetwork, port: Wiring): Owner[] {
-  const bridges = [host.settings.bridges.integration, patchFor(network.segment, host.settings)?.bridge];
-  return [
-    portOwner(port),
-    networkOwner(network),
-    `${networkOwner(network)}/uplink`,
-    ...bridges.flatMap((bridge) => (bridge === undefined ? [] : `bridge/${bridge}`)),
-    "firewall",
-    ...port.groupIds.flatMap((id) => groupOwners(host, id)),
-  ];
+  const groups = port.groupIds.flatMap((id) => groupOwners(host, id));
+  return [portOwner(port), networkOwner(network), `${networkOwner(network)}/uplink`, ...groups];
 }

@@ -1,0 +1,288 @@
+// Joins the inputs to three loops: one writes the switch, one waits for its datapath, and one talks to the server.
+import { EventEmitter } from "node:events";
+import type { AgentState } from "../neutron/link.js";
+import { Backoff, pause } from "../util/backoff.js";
+import { Departures } from "./departures.js";
+import type { Feature } from "./feature.js";
+import { Loop } from "./loop.js";
+import { Narrator } from "./narrator.js";
+import { Peers } from "./peers.js";
+import { Planner } from "./planner.js";
+import { findPythonAgent, Rival } from "./preflight.js";
+import { isEffective } from "./readiness.js";
+import { Reconciler } from "./reconciler.js";
+import { Reporter } from "./reporter.js";
+import { isForeseen, type World } from "./world.js";
+
+export type Phase =
+  /** Something around the agent is missing. The switch keeps what it has. */
+  | { readonly name: "holding"; readonly reason: string }
+  | { readonly name: "syncing"; readonly reason: string }
+  | { readonly name: "in-sync"; readonly reason?: undefined };
+
+export type FeatureMaker = (world: World, wake: () => void) => Feature;
+
+const LOCK = "holdfast";
+const RETRY_SET_ASIDE_MS = 30_000;
+/** Asking for l2population's tables costs the server a report for each network, and every agent a message. */
+const RECHECK_PEERS_MS = 3_600_000;
+
+export class Agent extends EventEmitter<{ change: [] }> {
+  readonly planner: Planner;
+  readonly reconciler: Reconciler;
+  /** How often something that somebody else had changed was put right. */
+  repairs = 0;
+  /** When the switch last came to agree with all that the server holds. */
+  lastSync: number | undefined;
+  private readonly features: readonly Feature[];
+  private readonly peers: Peers;
+  private readonly reporter: Reporter;
+  private readonly narrator: Narrator;
+  private readonly loops: Readonly<Record<"switch" | "datapath" | "server", Loop>>;
+  private readonly stopping = new AbortController();
+  /** Whether the last gap in what the agent knows has been closed. */
+  private synced = false;
+  private pulls = 0;
+  private announced: string | undefined;
+
+  constructor(
+    readonly world: World,
+    makers: readonly FeatureMaker[] = [],
+  ) {
+    super();
+    const { log, settings } = world;
+    const wake = (afterMs?: number): void => {
+      if (afterMs === undefined) this.loops.switch.wake();
+      else setTimeout(wake, afterMs).unref();
+    };
+    this.loops = {
+      switch: new Loop("program the switch", () => this.reconciler.pass(), new Backoff(100, 2000), log),
+      datapath: new Loop("confirm ports", () => this.awaitDatapath(), new Backoff(100, 1000), log),
+      server: new Loop("report to the server", () => this.report(), new Backoff(500, 10_000), log),
+    };
+    const features = (this.features = makers.map((make) => make(world, () => wake())));
+    const planner = (this.planner = new Planner(world, features));
+    const peers = (this.peers = new Peers(settings.tunnels));
+    const departures = new Departures(world);
+    const bridgeChanged = (): void => this.switchChanged();
+    const repaired = (what: string): void => {
+      this.repairs++;
+      log.warn(`Repaired ${what}, which somebody else had changed`);
+    };
+    this.reconciler = new Reconciler(world, { planner, peers, departures, features, wake, bridgeChanged, repaired });
+    this.reporter = new Reporter(world, planner, peers, departures, () => this.loops.server.wake());
+    this.narrator = new Narrator(log);
+  }
+
+  get phase(): Phase {
+    const { link } = this.world;
+    const { hold, started } = this.reconciler;
+    const outage = this.switchOutage() ?? this.loops.switch.failure;
+    if (outage !== undefined) return { name: "holding", reason: outage };
+    if (hold && !hold.syncing) return { name: "holding", reason: hold.reason };
+    if (link.state.kind !== "ready" && this.reconciler.probed)
+      return { name: "holding", reason: link.state.reason ?? "reconnecting to the server" };
+    if (!started) return { name: "syncing", reason: hold?.reason ?? "installing flows" };
+    const lost = [...this.reconciler.flows.bridges.values()].find(({ watch }) => !watch.connected);
+    if (lost) return { name: "holding", reason: `the bridge ${lost.name} does not answer` };
+    return this.synced ? { name: "in-sync" } : { name: "syncing", reason: this.outstanding() ?? "finishing" };
+  }
+
+  /** When the pass of the switch's loop that is under way began. Each of its steps has a time-out. */
+  get busySince(): number | undefined {
+    return this.loops.switch.busySince;
+  }
+
+  /** For `report_state`. Absent while the switch is dead, so that no port is bound to this host. */
+  get heartbeat(): AgentState | undefined {
+    const { view } = this.world.ovsdb;
+    if (view === undefined || this.switchOutage() !== undefined) return undefined;
+    return { devices: this.planner.plugs.length, datapathTypes: view.datapathTypes, ifaceTypes: view.ifaceTypes };
+  }
+
+  /** Runs until `stop`. Rejects with a `Rival` or a `Mistake`, or with an error that nobody foresaw. */
+  async run(onClaimed?: () => Promise<void>): Promise<void> {
+    const { signal } = this.stopping;
+    try {
+      if (!(await this.claim())) return;
+      await onClaimed?.();
+      const robbed = new Promise<never>((_, reject) => {
+        this.world.ovsdb.on("lock-lost", () => reject(new Rival("Another holdfast has taken over this switch.")));
+      });
+      this.listen();
+      const loops = [
+        this.loops.switch.run(signal, () => this.afterPass()),
+        this.loops.datapath.run(signal, () => this.observe()),
+        this.loops.server.run(signal, () => this.observe()),
+        this.every(RETRY_SET_ASIDE_MS, () => this.retrySetAside()),
+        this.every(RECHECK_PEERS_MS, () => this.recheckPeers()),
+      ];
+      // A stop does not wait for a pass: any instant is as safe as any other.
+      await Promise.race([...loops, robbed]);
+    } finally {
+      await this.release();
+    }
+  }
+
+  stop(): void {
+    this.stopping.abort();
+  }
+
+  /** Pulls everything again and audits the switch. The phase is `syncing` until that is done. */
+  resync(): void {
+    for (const bridge of this.reconciler.flows.bridges.values()) bridge.suspect = true;
+    this.reconciler.flows.desired.retry();
+    this.pull();
+  }
+
+  /** One agent for each switch. OVSDB frees the lock when its holder dies, in whichever container. */
+  private async claim(): Promise<boolean> {
+    const { ovsdb, settings, machine } = this.world;
+    ovsdb.start();
+    for (let tries = 0; !this.stopping.signal.aborted; tries++) {
+      const python = findPythonAgent(settings, machine);
+      if (python) throw python;
+      try {
+        if (await ovsdb.lock(LOCK)) return true;
+        throw new Rival("Another holdfast is running on this host: it holds the lock in OVSDB.");
+      } catch (error) {
+        if (!isForeseen(error)) throw error;
+      }
+      if (tries > 10) this.observe();
+      await pause(Math.min(5 * (tries + 1), 200), this.stopping.signal);
+    }
+    return false;
+  }
+
+  private listen(): void {
+    const { ovsdb, link, mirror } = this.world;
+    const { loops } = this;
+    ovsdb.on("change", () => loops.switch.wake());
+    ovsdb.on("state", () => this.switchChanged());
+    mirror.on("change", () => loops.switch.wake());
+    link.on("push", (push) => mirror.push(push));
+    link.on("notice", (notice) => {
+      if (notice.kind !== "dvr-macs" && this.peers.hear(notice)) loops.switch.wake();
+    });
+    link.on("state", () => loops.switch.wake());
+    link.on("ready", () => {
+      this.reconciler.probed = true;
+      this.pull();
+    });
+    for (const { watch } of this.reconciler.flows.bridges.values()) watch.start();
+  }
+
+  private async release(): Promise<void> {
+    const { ovsdb, link, mirror } = this.world;
+    this.stop();
+    for (const feature of this.features) feature.stop?.();
+    for (const { watch } of this.reconciler.flows.bridges.values()) watch.stop();
+    mirror.stop();
+    ovsdb.stop();
+    await link.stop();
+  }
+
+  private pull(): void {
+    this.synced = false;
+    this.pulls++;
+    this.peers.doubt();
+    this.reporter.resume();
+    void this.world.mirror.resync().then(() => {
+      this.pulls--;
+      this.loops.switch.wake();
+    });
+    this.loops.switch.hurry();
+    this.loops.server.hurry();
+  }
+
+  private switchChanged(): void {
+    this.synced = false;
+    this.loops.switch.hurry();
+    this.loops.datapath.hurry();
+    this.observe();
+  }
+
+  private switchOutage(): string | undefined {
+    const { state, view } = this.world.ovsdb;
+    const { name, watch, swapped } = this.reconciler.flows.integration;
+    if (!state.connected) return `no connection to ovsdb-server: ${state.reason ?? "connecting"}`;
+    return swapped && view?.bridges.has(name) && !watch.connected ? "ovs-vswitchd does not answer" : undefined;
+  }
+
+  /** A bundle's reply does not wait for the datapath's cache, which may still drop what the new flows allow. */
+  private async awaitDatapath(): Promise<void> {
+    const due = this.planner.plugs.flatMap((plug) =>
+      plug.confirmed === plug.effective ? [] : { plug, proof: plug.confirmed },
+    );
+    if (due.length === 0) return;
+    await this.world.vswitchd.revalidated();
+    for (const { plug, proof } of due) if (plug.confirmed === proof) plug.effective = proof;
+    this.loops.switch.wake();
+    this.loops.server.wake();
+  }
+
+  private async report(): Promise<void> {
+    if (!this.reconciler.started || this.world.link.state.kind !== "ready" || !(await this.reporter.step())) return;
+    this.loops.switch.wake();
+    this.loops.server.wake();
+  }
+
+  private afterPass(): void {
+    this.narrator.owners(this.reconciler.flows.desired.setAside);
+    this.narrator.ports(this.planner.plugs);
+    this.loops.datapath.wake();
+    this.loops.server.wake();
+    this.reporter.review();
+    if (!this.synced && this.reconciler.started && this.loops.switch.settled && this.outstanding() === undefined) {
+      this.synced = true;
+      this.lastSync = Date.now();
+      this.world.link.synced();
+    }
+    this.observe();
+  }
+
+  private outstanding(): string | undefined {
+    const { done, total } = this.world.mirror.progress;
+    if (this.pulls > 0) return `pulling objects from the server (${done} of ${total})`;
+    const behind = [...this.reconciler.flows.bridges.values()].find(({ inStep }) => !inStep);
+    if (behind) return `installing flows on ${behind.name}`;
+    if (this.planner.plugs.some((plug) => !plug.obstacle && !isEffective(plug)))
+      return this.loops.datapath.failure ?? "confirming ports";
+    return this.reporter.awaitsTables ? "asking for tunnel peers" : undefined;
+  }
+
+  private observe(): void {
+    const { name, reason } = this.phase;
+    const line =
+      name === "holding"
+        ? `Holding, with the flows left as they are: ${reason}`
+        : name === "in-sync"
+          ? "In sync"
+          : undefined;
+    if (line !== undefined && line !== this.announced)
+      this.world.log[name === "holding" && this.reconciler.probed ? "warn" : "info"](line);
+    this.announced = line ?? this.announced;
+    this.emit("change");
+  }
+
+  private retrySetAside(): void {
+    const { desired } = this.reconciler.flows;
+    if (desired.setAside.size === 0) return;
+    desired.retry();
+    this.loops.switch.wake();
+  }
+
+  private recheckPeers(): void {
+    this.peers.doubt();
+    this.loops.server.wake();
+  }
+
+  private async every(ms: number, work: () => void): Promise<void> {
+    const { signal } = this.stopping;
+    for (;;) {
+      await pause(ms * (0.5 + Math.random()), signal);
+      if (signal.aborted) return;
+      work();
+    }
+  }
+}

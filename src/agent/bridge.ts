@@ -1,0 +1,197 @@
+// Keeps one bridge's flows equal to the desired ones. A restart, a live update, a repair and the recovery from a
+// restart of the switch are all `install`: they differ only in what is known to be installed.
+import { randomBytes } from "node:crypto";
+import { LEARNED_COOKIE } from "../openflow/actions.js";
+import { cookieText, flowText, matchText, type Flow, type Match } from "../openflow/flow.js";
+import { FlowRejected } from "../openflow/ofctl.js";
+import type { DesiredBridge, OwnedFlow } from "../pipeline/desired.js";
+import type { Owner } from "../pipeline/part.js";
+import type { Watch, World } from "./world.js";
+
+/** The switch refused one owner's flow, and so changed nothing. */
+export class OwnerRejected extends FlowRejected {
+  constructor(
+    readonly owner: Owner,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+export interface BridgeEvents {
+  /** The bridge answers, for the first time or again. */
+  up(): void;
+  /** The bridge may have lost its flows. */
+  down(reason: string): void;
+  /** There is work: somebody else has changed a flow, or learned flows are to go. */
+  wake(): void;
+}
+
+/** The top bit stays clear, since a cookie of all ones is reserved. */
+function newCookie(): bigint {
+  return randomBytes(8).readBigUInt64BE() >> 1n;
+}
+
+function total(census: readonly (readonly [cookie: bigint, flows: number])[]): number {
+  return census.reduce((sum, [, flows]) => sum + flows, 0);
+}
+
+export class Bridge {
+  /** The one cookie of this run: the Python agent's sweep must find all of our flows under it. */
+  readonly cookie = newCookie();
+  readonly watch: Watch;
+  /** Whether this run's flows have replaced its predecessor's. */
+  swapped = false;
+  /** The predecessor's flows that are still there. */
+  staleFlows = 0;
+  /** Other people's flows, as of the last audit. */
+  foreignFlows = 0;
+  /** Whether a change has been seen that is not ours. */
+  suspect = false;
+  /** Absent while it is not known what the bridge has. */
+  private installed: Map<string, OwnedFlow> | undefined;
+  private forgotten: string[] = [];
+  /** While a bundle is under way: how many changes the switch has reported. */
+  private changesSeen: number | undefined;
+  private outages = 0;
+
+  constructor(
+    readonly name: string,
+    readonly desired: DesiredBridge,
+    private readonly world: World,
+    private readonly events: BridgeEvents,
+  ) {
+    this.watch = world.watch(name);
+    this.watch.on("up", () => events.up());
+    this.watch.on("down", (reason) => {
+      this.invalidate();
+      events.down(reason);
+    });
+    this.watch.on("flow", ({ cookie }) => {
+      if (cookie === LEARNED_COOKIE) return;
+      if (this.changesSeen !== undefined) this.changesSeen++;
+      else if (this.installed && !this.suspect) {
+        this.suspect = true;
+        events.wake();
+      }
+    });
+  }
+
+  get inStep(): boolean {
+    return this.installed !== undefined && this.desired.pending.size === 0;
+  }
+
+  invalidate(): void {
+    this.installed = undefined;
+    this.outages++;
+  }
+
+  /** Has the next bundle delete the learned flows that match. */
+  forgetLearned(match: Match, outputPort?: number): void {
+    const filter = [...matchText(match), ...(outputPort === undefined ? [] : [`out_port=${outputPort}`])];
+    this.forgotten.push(`delete ${[`cookie=${cookieText(LEARNED_COOKIE)}/-1`, ...filter].join(",")}`);
+    this.events.wake();
+  }
+
+  get hasWork(): boolean {
+    return !this.inStep || this.forgotten.length > 0;
+  }
+
+  /** One atomic bundle. Whatever it throws, the bridge has all of the change or none of it. */
+  async install(): Promise<void> {
+    if (this.installed) await this.installChanges(this.installed);
+    else await this.installAll();
+    this.desired.pending.clear();
+    this.forgotten = [];
+  }
+
+  /** For a bridge with no flows, which cannot wait for the rest. */
+  async installAlone(flow: Flow): Promise<void> {
+    await this.world.ofctl.bundle(this.name, [`add ${flowText(flow, this.cookie)}`]);
+  }
+
+  /** Compares the bridge with what was installed, and returns how many of our flows are missing, changed or extra. */
+  async audit(): Promise<number> {
+    if (this.installed === undefined) return 0;
+    const texts = Array.from(this.installed.values(), (flow) => flowText(flow, this.cookie));
+    this.suspect = false;
+    const { missing, extra } = await this.world.ofctl.diff(this.name, texts).catch((error: unknown) => {
+      this.suspect = true;
+      throw error;
+    });
+    const ours = extra.filter(({ cookie }) => cookie === this.cookie).length;
+    this.foreignFlows = extra.filter(({ cookie }) => cookie !== this.cookie && cookie !== LEARNED_COOKIE).length;
+    const damage = Math.max(missing.length, ours);
+    if (damage > 0) this.invalidate();
+    return damage;
+  }
+
+  private async installAll(): Promise<void> {
+    const outages = this.outages;
+    const census = await this.world.ofctl.census(this.name);
+    const others = [...census].filter(([cookie]) => cookie !== this.cookie && cookie !== LEARNED_COOKIE);
+    // Foreign flows are swept at the start alone. Later they are somebody's deliberate act.
+    const stale = this.swapped ? [] : others;
+    const flows = this.desired.flows();
+    const sweep = (cookie: bigint): string => `delete cookie=${cookieText(cookie)}/-1`;
+    const before = census.has(this.cookie) ? [sweep(this.cookie)] : [];
+    await this.bundle(
+      before,
+      flows,
+      stale.map(([cookie]) => sweep(cookie)),
+    );
+    if (!this.swapped) {
+      const removed = total(stale);
+      const replacing = removed > 0 ? `, in place of ${removed} stale ones` : "";
+      this.world.log.info(`${this.name}: ${flows.length} flows under cookie ${cookieText(this.cookie)}${replacing}`);
+    }
+    this.foreignFlows = this.swapped ? total(others) : 0;
+    this.swapped = true;
+    this.staleFlows = 0;
+    this.suspect = (await this.watch.count(this.cookie)) !== flows.length;
+    if (outages === this.outages) this.installed = new Map(flows.map((flow) => [flow.key, flow]));
+  }
+
+  private async installChanges(installed: Map<string, OwnedFlow>): Promise<void> {
+    const added: OwnedFlow[] = [];
+    const deleted: string[] = [];
+    for (const key of this.desired.pending) {
+      const [wanted, present] = [this.desired.get(key), installed.get(key)];
+      if (wanted && wanted.actions !== present?.actions) added.push(wanted);
+      else if (!wanted && present) deleted.push(`delete_strict ${key}`);
+    }
+    const changes = added.length + deleted.length;
+    if (changes + this.forgotten.length > 0 && (await this.bundle([], added, deleted)) !== changes) this.suspect = true;
+    for (const key of this.desired.pending) {
+      const flow = this.desired.get(key);
+      if (flow) installed.set(key, flow);
+      else installed.delete(key);
+    }
+  }
+
+  /** Returns how many changes the switch reported meanwhile. More than were sent means that somebody else wrote too. */
+  private async bundle(
+    before: readonly string[],
+    flows: readonly OwnedFlow[],
+    after: readonly string[],
+  ): Promise<number> {
+    const adds = flows.map((flow) => `add ${flowText(flow, this.cookie)}`);
+    this.changesSeen = 0;
+    try {
+      await this.world.ofctl.bundle(this.name, before.concat(adds, after, this.forgotten));
+      await this.watch.barrier();
+      return this.changesSeen;
+    } catch (error) {
+      if (!(error instanceof FlowRejected)) {
+        // After a time-out the bundle may or may not have been committed.
+        this.invalidate();
+        throw error;
+      }
+      this.suspect ||= this.changesSeen > 0;
+      const culprit = error.line === undefined ? undefined : flows[error.line - before.length];
+      throw culprit ? new OwnerRejected(culprit.owner, error.message) : error;
+    } finally {
+      this.changesSeen = undefined;
+    }
+  }
+}

@@ -1,0 +1,29 @@
+import type { Settings } from "../config/settings.js";
+import type { Log } from "../log/log.js";
+import { ServerLink } from "../neutron/link.js";
+import { Mirror } from "../neutron/mirror.js";
+import { Ofctl } from "../openflow/ofctl.js";
+import { Vswitchd } from "../openflow/vswitchd.js";
+import { FlowWatch } from "../openflow/watch.js";
+import { Ovsdb } from "../ovsdb/ovsdb.js";
+import { Agent } from "./agent.js";
+import { thisMachine } from "./machine.js";
+
+/** An agent for this host. Nothing is connected until it runs. */
+export function createAgent(settings: Settings, log: Log): Agent {
+  const { ovsRunDirectory, firewall } = settings;
+  const link: ServerLink = new ServerLink(settings, log, () => agent.heartbeat);
+  const securityGroups = firewall.driver === "openvswitch" && firewall.enabled;
+  const agent = new Agent({
+    settings,
+    log,
+    machine: thisMachine,
+    ovsdb: new Ovsdb(settings.ovsdb, log),
+    ofctl: new Ofctl(ovsRunDirectory, log),
+    vswitchd: new Vswitchd(ovsRunDirectory, settings.bridges.integration),
+    watch: (bridge) => new FlowWatch(ovsRunDirectory, bridge, log),
+    link,
+    mirror: new Mirror(settings.host, link.api, log, { qos: settings.qos, securityGroups }),
+  });
+  return agent;
+}

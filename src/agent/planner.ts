@@ -1,0 +1,194 @@
+// From interfaces and the server's objects to wired ports in local networks. It writes nothing.
+import type { Cloud } from "../model/cloud.js";
+import { networkKey, type LocalNetwork, type Wiring } from "../model/host.js";
+import { LocalVlans } from "../model/local-vlans.js";
+import { renewed } from "../model/same.js";
+import type { SwitchView } from "../model/switch.js";
+import type { Uuid } from "../model/values.js";
+import { Key, liveTag, vifOf, vifsOn, type Vif } from "../model/vif.js";
+import { decide, type Obstacle, type Verdict } from "../model/wiring.js";
+import type { Feature } from "./feature.js";
+import type { Inheritance } from "./inheritance.js";
+import { isAbout, unreportedNote } from "./notes.js";
+import type { Plug } from "./readiness.js";
+import type { World } from "./world.js";
+
+function isSameIncarnation(a: Vif, b: Vif): boolean {
+  return a.claim === b.claim && a.version === b.version && a.interface.ofport === b.interface.ofport;
+}
+
+export function describePlug({ vif }: Plug): string {
+  return `Port ${vif.portId ?? JSON.stringify(vif.claim)} (${vif.row.name})`;
+}
+
+export class Planner {
+  readonly localVlans = new LocalVlans();
+  /** Local VLANs that were given out, and that nothing has been cleaned for yet. */
+  readonly newVlans = new Set<number>();
+  /** The server's word as of the last `decide`. Unlike the mirror's, it holds still while a pass waits for the switch. */
+  cloud: Cloud = {
+    ports: new Map(),
+    networks: new Map(),
+    groups: new Map(),
+    members: new Map(),
+    qosPolicies: new Map(),
+  };
+  private byInterface = new Map<string, Plug>();
+  private list: readonly Plug[] = [];
+  private seen: unknown;
+  private arrivals = 0;
+  private adopted = false;
+
+  constructor(
+    private readonly world: Pick<World, "settings" | "log">,
+    private readonly features: readonly Feature[],
+  ) {}
+
+  get plugs(): readonly Plug[] {
+    return this.list;
+  }
+
+  /** Follows br-int. Returns whether anything on it has changed. */
+  see(view: SwitchView): boolean {
+    const bridge = view.bridges.get(this.world.settings.bridges.integration);
+    const atStart = this.seen === undefined;
+    if (this.seen === (bridge ?? null)) return false;
+    this.seen = bridge ?? null;
+    const before = this.byInterface;
+    this.byInterface = new Map();
+    for (const vif of vifsOn(bridge)) {
+      const known = before.get(vif.interface.uuid);
+      before.delete(vif.interface.uuid);
+      const plug = known && isSameIncarnation(known.vif, vif) ? known : this.newPlug(vif, atStart, known);
+      this.byInterface.set(vif.interface.uuid, Object.assign(plug, { vif }));
+    }
+    for (const plug of before.values()) this.world.log.info(`${describePlug(plug)} is unplugged`);
+    this.list = [...this.byInterface.values()];
+    return true;
+  }
+
+  /** Whether the plug is still on the switch as it was decided on, even if no pass has seen the latest change. */
+  isCurrent(plug: Plug, view: SwitchView | undefined): boolean {
+    const { vif } = plug;
+    const row = view?.bridges.get(this.world.settings.bridges.integration)?.ports.get(vif.row.name);
+    const now = row && vifOf(row);
+    return this.byInterface.get(now?.interface.uuid ?? "") === plug && now !== undefined && isSameIncarnation(now, vif);
+  }
+
+  /** Notes are true only of holdfast's own flows. If another agent has run since, it has reported what it wired. */
+  inherit({ pipeline }: Inheritance): void {
+    for (const plug of this.list) {
+      if (!plug.inherited) continue;
+      if (pipeline === "other") plug.note = undefined;
+      if (pipeline === "none" || (plug.note !== undefined && !isAbout(plug.note, plug.vif))) plug.markHolds = false;
+    }
+  }
+
+  /** Decides each port anew. */
+  decide(view: SwitchView, cloud: Cloud): void {
+    const verdicts = this.list.map((plug) => decide(plug.vif, cloud, this.world.settings));
+    const winners = new Map<string, Plug>();
+    const wirings: Wiring[] = [];
+    this.list.forEach((plug, i) => {
+      const verdict = verdicts[i];
+      plug.answer = plug.vif.portId && cloud.ports.get(plug.vif.portId);
+      const wiring = verdict?.kind === "wire" ? verdict.wiring : verdict?.kind === "refused" ? undefined : plug.wiring;
+      if (wiring === undefined) return;
+      wirings.push(wiring);
+      if (plug.rank > (winners.get(wiring.portId)?.rank ?? -Infinity)) winners.set(wiring.portId, plug);
+    });
+    for (const feature of this.features) feature.observe?.(view, wirings);
+    this.list.forEach((plug, i) => {
+      const winner = winners.get(plug.vif.portId ?? "") ?? plug;
+      const verdict = verdicts[i] as Verdict;
+      if (winner === plug || verdict.kind === "refused") this.accept(plug, this.featuresOn(verdict));
+      else this.accept(plug, { kind: "refused", reason: `the interface ${winner.vif.row.name} has the same iface-id` });
+    });
+    // A port that keeps its last wiring needs the groups of that wiring, which the mirror may have let go.
+    const keeping = this.list.some(({ obstacle, wiring }) => obstacle && wiring);
+    const copy = <T>(now: ReadonlyMap<Uuid, T>, before: ReadonlyMap<Uuid, T>): Map<Uuid, T> =>
+      new Map(keeping ? [...before, ...now] : now);
+    this.cloud = {
+      ports: cloud.ports,
+      networks: copy(cloud.networks, this.cloud.networks),
+      groups: copy(cloud.groups, this.cloud.groups),
+      members: copy(cloud.members, this.cloud.members),
+      qosPolicies: copy(cloud.qosPolicies, this.cloud.qosPolicies),
+    };
+  }
+
+  /** Groups the wired ports into networks. The first call adopts the tags, so it must wait for complete input. */
+  networks(view: SwitchView, inUse: ReadonlySet<number>): LocalNetwork[] {
+    if (!this.adopted) this.adoptTags();
+    const networks = new Map<string, LocalNetwork & { ports: Wiring[] }>();
+    for (const plug of this.list) {
+      plug.network = undefined;
+      const { wiring } = plug;
+      if (wiring === undefined) continue;
+      const key = networkKey(wiring);
+      const localVlan = this.localVlans.of(key) ?? this.allocate(key, view, inUse);
+      if (localVlan === undefined) {
+        this.accept(plug, { kind: "refused", reason: "all 4,094 local VLANs of this host are in use" });
+        continue;
+      }
+      const network = networks.get(key) ?? {
+        networkId: wiring.networkId,
+        segment: wiring.segment,
+        localVlan,
+        ports: [],
+      };
+      networks.set(key, network);
+      network.ports.push(wiring);
+      plug.network = network;
+    }
+    return [...networks.values()];
+  }
+
+  private newPlug(vif: Vif, atStart: boolean, predecessor: Plug | undefined): Plug {
+    const inherited = atStart && liveTag(vif.row) !== undefined && vif.interface.ofport !== undefined;
+    // A new version on the same row is no new plug to the server: a DOWN would cut the guest off from its peers.
+    const carried = predecessor?.vif.claim === vif.claim && predecessor.vif.interface.ofport === vif.interface.ofport;
+    const note = inherited ? vif.interface.externalIds[Key.reported] : carried ? predecessor.note : unreportedNote(vif);
+    const rank = predecessor?.rank ?? (atStart ? Number(inherited) - 1 : ++this.arrivals);
+    return { vif, inherited, rank, markHolds: inherited, note, reportDue: true };
+  }
+
+  private featuresOn(verdict: Verdict): Verdict {
+    if (verdict.kind !== "wire") return verdict;
+    let obstacle: Obstacle | undefined;
+    for (const feature of this.features) obstacle ??= feature.obstacle?.(verdict.wiring);
+    return obstacle ?? verdict;
+  }
+
+  private accept(plug: Plug, verdict: Verdict): void {
+    if (verdict.kind === "wire") {
+      plug.wiring = renewed(plug.wiring, verdict.wiring);
+      plug.obstacle = undefined;
+      return;
+    }
+    plug.obstacle = verdict;
+    if (verdict.kind !== "refused") return;
+    plug.wiring = plug.network = plug.confirmed = plug.effective = undefined;
+    plug.markHolds = false;
+    plug.note = unreportedNote(plug.vif);
+  }
+
+  private adoptTags(): void {
+    this.adopted = true;
+    const claims = this.list.flatMap(({ inherited, vif: { row }, wiring }) => {
+      const tag = liveTag(row);
+      if (!inherited || wiring === undefined || tag === undefined) return [];
+      return { network: networkKey(wiring), tag, recorded: row.otherConfig.net_uuid === wiring.networkId };
+    });
+    const lines = this.localVlans.adopt(claims).map(({ network, tag }) => `Network ${network} cannot keep tag ${tag}`);
+    for (const line of new Set(lines)) this.world.log.warn(`${line}, which contradicts the tags of other ports`);
+  }
+
+  /** A number stays out of use for as long as any port or flow carries it. */
+  private allocate(key: string, view: SwitchView, inUse: ReadonlySet<number>): number | undefined {
+    const rows = [...(view.bridges.get(this.world.settings.bridges.integration)?.ports.values() ?? [])];
+    const localVlan = this.localVlans.allocate(key, new Set([...inUse, ...rows.flatMap(({ tag }) => tag ?? [])]));
+    if (localVlan !== undefined) this.newVlans.add(localVlan);
+    return localVlan;
+  }
+}

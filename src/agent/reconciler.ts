@@ -1,0 +1,239 @@
+// The one writer. Inputs only change the model and wake it, and each pass takes the switch to what the model says.
+import type { Host } from "../model/host.js";
+import { renewed } from "../model/same.js";
+import { portIdsOf } from "../model/vif.js";
+import type { Obstacle } from "../model/wiring.js";
+import { SwitchError } from "../openflow/ofctl.js";
+import { compileHost, ownersBehind } from "../pipeline/compile.js";
+import { innerOfport, patchFor } from "../pipeline/patches.js";
+import type { Bridge } from "./bridge.js";
+import type { Departures } from "./departures.js";
+import type { Feature } from "./feature.js";
+import { Flows } from "./flows.js";
+import { readInheritance, type Inheritance } from "./inheritance.js";
+import { noteChange } from "./notes.js";
+import type { Peers } from "./peers.js";
+import { describePlug, type Planner } from "./planner.js";
+import { findMistakes } from "./preflight.js";
+import type { Plug } from "./readiness.js";
+import { Overtaken, Rows } from "./rows.js";
+import type { World } from "./world.js";
+
+const LATE_RECHECK_MS = 1000;
+const OVERTAKEN_MS = 5;
+
+export interface Team {
+  readonly planner: Planner;
+  readonly peers: Peers;
+  readonly departures: Departures;
+  readonly features: readonly Feature[];
+  readonly wake: (afterMs?: number) => void;
+  /** A bridge has begun or ceased to answer. */
+  readonly bridgeChanged: () => void;
+  readonly repaired: (what: string) => void;
+}
+
+/** What keeps a run from its first write of flows. */
+export interface Hold {
+  readonly reason: string;
+  /** It is only waiting for answers that are on their way. */
+  readonly syncing: boolean;
+}
+
+export class Reconciler {
+  readonly flows: Flows;
+  /** Whether the server has answered the probe in this run. */
+  probed = false;
+  hold: Hold | undefined = { reason: "reading the switch", syncing: true };
+  /** What the last pass compiled. */
+  host: Host | undefined;
+  private inheritance: Inheritance | undefined;
+  private readonly rows: Rows;
+  private readonly bridges: ReadonlyMap<string, Bridge>;
+  private readonly integration: Bridge;
+
+  constructor(
+    private readonly world: World,
+    private readonly team: Team,
+  ) {
+    const { wake, repaired, bridgeChanged } = team;
+    this.flows = new Flows(world, { wake, repaired, up: bridgeChanged, down: (name) => this.lose(name) });
+    this.bridges = this.flows.bridges;
+    this.integration = this.flows.integration;
+    this.rows = new Rows(world, this.bridges, repaired);
+  }
+
+  get started(): boolean {
+    return this.integration.swapped;
+  }
+
+  async pass(): Promise<void> {
+    const { ovsdb, mirror } = this.world;
+    const { planner, wake } = this.team;
+    if (!ovsdb.state.connected) return;
+    try {
+      this.see();
+      this.inheritance ??= await this.inherit();
+      if (this.probed) planner.decide(this.rows.view, mirror.cloud);
+      if (!this.started) this.hold = this.findHold(this.inheritance);
+      await this.rows.withdrawFalseMarks(planner.plugs);
+      await (this.hold ? this.rows.openEmptyBridges() : this.reconcile(this.inheritance));
+    } catch (error) {
+      if (!(error instanceof Overtaken)) throw error;
+      wake(OVERTAKEN_MS);
+    }
+  }
+
+  private lose(bridge: string): void {
+    const { planner, bridgeChanged } = this.team;
+    const behind = ({ wiring }: Plug): boolean =>
+      !!wiring && patchFor(wiring.segment, this.world.settings)?.bridge === bridge;
+    this.distrust(bridge === this.integration.name ? planner.plugs : planner.plugs.filter(behind));
+    bridgeChanged();
+  }
+
+  private distrust(plugs: readonly Plug[]): void {
+    for (const plug of plugs) Object.assign(plug, { confirmed: undefined, effective: undefined, markHolds: false });
+  }
+
+  private see(): void {
+    const { planner, departures } = this.team;
+    if (!planner.see(this.rows.view)) return;
+    const ids = portIdsOf(planner.plugs.map(({ vif }) => vif));
+    this.world.mirror.want(ids);
+    departures.see(ids);
+  }
+
+  /** Comes before the link to the server, whose notices change what is read here. */
+  private async inherit(): Promise<Inheritance> {
+    const { settings, machine, log, link } = this.world;
+    const { planner, peers, departures } = this.team;
+    const { view } = this.rows;
+    const inheritance = await readInheritance(this.world, view).catch(async (error: unknown) => {
+      if (error instanceof SwitchError) this.distrust(planner.plugs);
+      await this.rows.withdrawFalseMarks(planner.plugs);
+      throw error;
+    });
+    const [mistake] = inheritance.pipeline === "none" ? [] : findMistakes(settings, view, machine);
+    if (mistake) throw mistake;
+    planner.inherit(inheritance);
+    peers.inherit(inheritance.remotes, view, settings.bridges.tunnel);
+    if (inheritance.pipeline === "holdfast") departures.inherit(view.bridges.get(this.integration.name));
+    for (const [name, bridge] of this.bridges) bridge.staleFlows = inheritance.flowCounts.get(name) ?? 0;
+    const whose = { holdfast: "holdfast's flows", other: "another agent's flows", none: "no flows" }[
+      inheritance.pipeline
+    ];
+    log.info(`Found ${planner.plugs.length} Neutron ports and ${whose} on ${this.integration.name}`);
+    if (inheritance.damagedEntries > 0)
+      log.warn(`${inheritance.damagedEntries} inherited tunnel entries lead to no tunnel port`);
+    link.start();
+    return inheritance;
+  }
+
+  /** The first write replaces everything, so it waits until nothing that carries traffic would be left out. */
+  private findHold({ pipeline }: Inheritance): Hold | undefined {
+    const { settings, machine, link } = this.world;
+    const { planner, features, wake } = this.team;
+    const late = findMistakes(settings, this.rows.view, machine).find(({ mayBeLate }) => mayBeLate);
+    if (late) {
+      wake(LATE_RECHECK_MS);
+      return { reason: `${late.option}: ${late.message}`, syncing: false };
+    }
+    if (!this.probed) return { reason: link.state.reason ?? "waiting for the server", syncing: false };
+    const inherited = planner.plugs.filter((plug) => plug.inherited);
+    const unknown = inherited.filter(({ obstacle }) => obstacle?.kind === "unknown").length;
+    if (unknown > 0)
+      return { reason: `waiting for the server to describe ${unknown} of ${inherited.length} ports`, syncing: true };
+    const lack = features.map((feature) => feature.lacks?.()).find((reason) => reason !== undefined);
+    if (lack !== undefined) return { reason: lack, syncing: true };
+    return pipeline === "none" ? undefined : this.holdFor(inherited);
+  }
+
+  private holdFor(plugs: readonly Plug[]): Hold | undefined {
+    const stuck = plugs.find(({ inherited, obstacle }) => inherited && obstacle?.kind === "set-aside");
+    return (
+      stuck && { reason: `${describePlug(stuck)} would be cut off: ${stuck.obstacle?.reason ?? ""}`, syncing: false }
+    );
+  }
+
+  private async reconcile(inheritance: Inheritance): Promise<void> {
+    const { planner, peers, departures, features } = this.team;
+    const { rows } = this;
+    const swapped = [...this.bridges.values()].every((bridge) => bridge.swapped);
+    const networks = planner.networks(rows.view, swapped ? new Set() : inheritance.localVlans);
+    const planned = {
+      settings: this.world.settings,
+      view: rows.view,
+      cloud: planner.cloud,
+      networks,
+      ...peers.plan(networks),
+    };
+    const reachable = new Set(networks.filter((network) => peers.reaches(network)));
+
+    await rows.prepareBridges();
+    await rows.seal(planner.plugs, (plug) => this.isToBeWired(plug, planned));
+    await rows.prepareTunnels({ ...planned, view: rows.view });
+    for (const feature of features) await feature.beforeFlows?.({ ...planned, view: rows.view });
+    // New rows have brought new ofports. Neutron ports that have arrived meanwhile are left to the next pass.
+    const host = (this.host = { ...planned, view: rows.view });
+    if (!this.integration.watch.connected) return;
+
+    this.flows.desired.update([...compileHost(host), ...features.flatMap((feature) => feature.parts?.(host) ?? [])]);
+    if (!(await this.install(host, inheritance))) return;
+
+    const wired = planner.plugs.filter((plug) => this.isInPlace(plug, host));
+    await rows.open(host, wired, [
+      ...planner.plugs.map(noteChange),
+      departures.rollChange(host.view.bridges.get(this.integration.name)),
+    ]);
+    for (const feature of features) await feature.afterFlows?.(host);
+    for (const plug of wired) {
+      const { wiring, network } = plug;
+      if (!wiring || !network || !this.isInPlace(plug, host)) continue;
+      plug.confirmed = renewed(plug.confirmed, {
+        wiring,
+        localVlan: network.localVlan,
+        reachable: reachable.has(network),
+      });
+    }
+    await rows.mark(planner.plugs);
+    this.flows.release(planner.localVlans, host);
+    await this.flows.audit();
+  }
+
+  /** Returns false if the first swap is held. */
+  private async install(host: Host, { pipeline }: Inheritance): Promise<boolean> {
+    const { planner, wake } = this.team;
+    await this.flows.clean(planner.newVlans);
+    for (;;) {
+      for (const plug of planner.plugs) plug.obstacle = this.troubleOf(plug, host) ?? plug.obstacle;
+      // At the start there are no last good flows to fall back on, only the predecessor's.
+      if (!this.started && pipeline !== "none" && (this.hold = this.holdFor(planner.plugs))) return false;
+      if (await this.flows.install()) return true;
+      wake();
+    }
+  }
+
+  private troubleOf({ wiring, network }: Plug, host: Host): Obstacle | undefined {
+    const { setAside } = this.flows.desired;
+    if (setAside.size === 0 || !wiring || !network) return undefined;
+    const owner = ownersBehind(host, network, wiring).find((name) => setAside.has(name));
+    return owner === undefined
+      ? undefined
+      : { kind: "set-aside", reason: `${owner} is set aside: ${setAside.get(owner) ?? ""}` };
+  }
+
+  /** A new port whose flows are set aside stays unwired. One that was wired keeps what it had. */
+  private isToBeWired(plug: Plug, host: Host): boolean {
+    return plug.network !== undefined && (!this.started || plug.confirmed !== undefined || !this.troubleOf(plug, host));
+  }
+
+  private isInPlace(plug: Plug, host: Host): boolean {
+    if (!plug.network || !this.integration.inStep || this.troubleOf(plug, host)) return false;
+    const patch = patchFor(plug.network.segment, host.settings);
+    return (
+      !patch ||
+      (this.bridges.get(patch.bridge)?.inStep === true && innerOfport(patch, host.view, host.settings) !== undefined)
+    );
+  }
+}
