@@ -20,7 +20,9 @@ const folders = [...Object.keys(layers), "cli"];
 const pure = ["model", "pipeline"];
 
 function boundary(folder) {
-  const banned = folders.filter((other) => other !== folder && !layers[folder].includes(other));
+  // The type of the settings is plain data, which the pure folders may name. The rule below allows them no more.
+  const allowed = [folder, ...layers[folder], ...(pure.includes(folder) ? ["config"] : [])];
+  const banned = folders.filter((other) => !allowed.includes(other));
   const patterns = [{ regex: `^(\\.\\./)+(${banned.join("|")})/`, message: `src/${folder} lies below that folder.` }];
   const rules = { "no-restricted-imports": ["error", { patterns }] };
   if (pure.includes(folder)) {

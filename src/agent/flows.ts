@@ -77,7 +77,10 @@ export class Flows {
     // Two agents would repair each other's flows for ever.
     const rival = findPythonAgent(settings, machine);
     if (rival) throw rival;
-    if (Date.now() < this.auditAfter) return this.events.wake(this.auditAfter - Date.now());
+    if (Date.now() < this.auditAfter) {
+      this.events.wake(this.auditAfter - Date.now());
+      return;
+    }
     for (const bridge of suspects) {
       const known = bridge.foreignFlows;
       const damage = await bridge.audit();

@@ -25,6 +25,6 @@ export async function run(sources: Sources): Promise<number> {
     else throw error;
     return error instanceof Rival ? 1 : 2;
   } finally {
-    await log.close();
+    log.close();
   }
 }

@@ -1,6 +1,7 @@
 // Typed flows and their text. Every value is an integer or has passed a check in model/values.ts.
 import type { Cidr, Family, Ip, Mac, Uuid } from "../model/values.js";
 import { familyOf, isEverywhere, literal, parseMac } from "../model/values.js";
+import { OFPORT_LOCAL } from "../model/vif.js";
 import type { Action } from "./actions.js";
 
 export interface Masked<T> {
@@ -106,6 +107,7 @@ export function scalarText(value: number | Mac | Ip | Cidr): string {
 }
 
 function valueText(name: string, value: Fields[keyof Fields]): string | undefined {
+  if (name === "in_port" && value === OFPORT_LOCAL) return "LOCAL";
   if (name.startsWith("xxreg")) return wideText(value as Uuid | 0);
   if (typeof value === "number") return integerText(value);
   // To the switch, a /0 is the same flow as no address at all.
