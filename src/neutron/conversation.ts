@@ -9,7 +9,7 @@ import { awaitServer, probe, SILENT } from "./probe.js";
 import { type AgentState, buildReport, reportState } from "./report.js";
 import { isRpcFailure, orFailure, PLUGIN_TOPIC, type Send } from "./rpc.js";
 import { VersionCheck } from "./version-check.js";
-import { type ObjectType, VERSION_CACHE_MS } from "./versions.js";
+import { BRIDGING_SLACK_MS, type ObjectType, VERSION_CACHE_MS } from "./versions.js";
 
 export interface Speaker {
   readonly types: readonly ObjectType[];
@@ -32,9 +32,11 @@ export class Conversation {
   private readonly calls: Calls;
   private readonly versions: VersionCheck;
   private readonly api: NeutronApi;
-  /** Aborted when the server stops answering. */
+  /** A spell of work. It is aborted, with the reason, when the server stops answering. */
   private spell = new AbortController();
   private versionWait?: AbortController;
+  /** The later versions will still be heard when the server's caches have taken in a report that is made now. */
+  private bridged = true;
 
   constructor(
     private readonly session: Session,
@@ -82,11 +84,12 @@ export class Conversation {
     await awaitServer(this.api.call, over, wait);
     if (isOver()) return;
     await this.session.listen(this.speaker.subscriptions, this.speaker.onMessage, PLUGIN_TOPIC);
-    for (let first = true; !isOver(); first = false) {
+    void pause(BRIDGING_SLACK_MS, over).then(() => (this.bridged = false));
+    while (!isOver()) {
       const spell = (this.spell = new AbortController());
       void this.calls.writeOff(over);
       void this.watch(spell);
-      void this.heartbeat(spell, first);
+      void this.heartbeat(spell);
       await new Promise((resolve) => spell.signal.addEventListener("abort", resolve));
       this.versionWait?.abort();
       if (isOver()) return;
@@ -119,7 +122,7 @@ export class Conversation {
   }
 
   /** The first report makes the link ready: l2population needs our tunnel address before it hears of any port. */
-  private async heartbeat(spell: AbortController, firstSpell: boolean): Promise<void> {
+  private async heartbeat(spell: AbortController): Promise<void> {
     const intervalMs = this.settings.reportIntervalSeconds * 1000;
     const isOver = (): boolean => spell.signal.aborted;
     let ready = false;
@@ -140,18 +143,15 @@ export class Conversation {
         await report(state);
       } else if (!ready || status === "revived") {
         if (ready) this.log.warn("neutron-server had taken this agent for dead");
-        void this.checkVersions(firstSpell && prompt);
-        [ready, withVersions, prompt] = [true, false, false];
+        void this.checkVersions(this.bridged);
+        [ready, withVersions] = [true, false];
         this.speaker.onReady();
       }
     };
 
-    /** The later versions are heard only for the first minute of a session. */
-    let prompt = true;
     while (!isOver()) {
       const state = this.speaker.agentState();
       if (state === undefined) {
-        prompt = false;
         if (!(ready as boolean)) this.speaker.onWaiting("Open vSwitch does not answer, so no report is sent");
         await pause(TICK_MS / 4, spell.signal);
       } else {

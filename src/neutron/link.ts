@@ -100,22 +100,26 @@ export class ServerLink extends EventEmitter<LinkEvents> {
     return this.current?.session.echo(L2POPULATION_TOPIC, this.settings.host) ?? this.noSession();
   }
 
+  private get stopped(): boolean {
+    return this.stopping.signal.aborted;
+  }
+
   private noSession(): Promise<never> {
     return Promise.reject(new LinkLost("not connected to the broker"));
   }
 
   private async run(): Promise<void> {
     const { signal } = this.stopping;
-    for (;;) {
+    while (!this.stopped) {
       const failure = await orFailure(this.open(this.settings.messaging, this.log, { signal })).then(
         (session) => (isRpcFailure(session) ? session : this.use(session)),
         (error: unknown) => {
           if (!signal.aborted) throw error;
         },
       );
-      if (!signal.aborted) this.setState({ kind: "connecting", reason: failure?.message });
-      await pause(this.backoff.nextMs(), signal);
       if (signal.aborted) return;
+      this.setState({ kind: "connecting", reason: failure?.message });
+      await pause(this.backoff.nextMs(), signal);
     }
   }
 
@@ -155,7 +159,7 @@ export class ServerLink extends EventEmitter<LinkEvents> {
     } else if (state.reason !== undefined && !this.logged.has(state.reason)) {
       if (this.logged.size >= 100) this.logged.clear();
       this.logged.add(state.reason);
-      this.log.warn(`waiting for ${state.kind === "connecting" ? "the broker" : "the server"}: ${state.reason}`);
+      this.log.warn(`waiting for the server: ${state.reason}`);
     }
     this.emit("state", state);
   }

@@ -1,7 +1,7 @@
 // What the agent listens to.
 import type { Settings } from "../config/settings.js";
 import type { Subscription } from "../messaging/session.js";
-import { laterVersions, type ObjectType, pushTopic, VERSION_CACHE_MS } from "./versions.js";
+import { BRIDGING_SLACK_MS, laterVersions, type ObjectType, pushTopic, VERSION_CACHE_MS } from "./versions.js";
 
 const NOTIFIER = "q-agent-notifier";
 export const L2POPULATION_TOPIC = `${NOTIFIER}-l2population-update`;
@@ -27,7 +27,7 @@ export function noticeSubscriptions({ host, tunnels, distributedRouting }: Setti
 export function pushSubscriptions(type: ObjectType): Subscription[] {
   const bridging = laterVersions(type).map((version) => ({
     topic: pushTopic(type, version),
-    forMs: VERSION_CACHE_MS + 5000,
+    forMs: VERSION_CACHE_MS + BRIDGING_SLACK_MS,
   }));
   return [{ topic: pushTopic(type) }, ...bridging];
 }

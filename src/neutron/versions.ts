@@ -26,6 +26,8 @@ const LATER_VERSIONS: Partial<Record<ObjectType, readonly string[]>> = {
 
 /** Each server process caches the versions to publish for 60 s. Until then it may publish its own alone. */
 export const VERSION_CACHE_MS = 65_000;
+/** The later versions are heard for this much longer than that, to leave time for the first report. */
+export const BRIDGING_SLACK_MS = 10_000;
 
 export function laterVersions(type: ObjectType): readonly string[] {
   return LATER_VERSIONS[type] ?? [];

@@ -7,7 +7,7 @@ import type { Primitive } from "../decode/primitive.js";
 import { BadReply, isRpcFailure, orFailure } from "../rpc.js";
 import type { Ledger } from "./ledger.js";
 
-/** Each lane has one request out at most, so nothing waits behind the work of a later lane. */
+/** Each lane sends one request at a time, and none waits for another lane. */
 export const LANES = ["urgent", "members", "bulk"] as const;
 export type Lane = (typeof LANES)[number];
 
@@ -45,6 +45,7 @@ interface Waiter {
   readonly resolve: () => void;
 }
 
+const URGENT_PATIENCE_MS = 2000;
 const NO_OBJECT = literal(parseUuid, "00000000-0000-0000-0000-000000000000");
 
 function isRefusal(failure: MessagingError): boolean {
@@ -60,6 +61,7 @@ export class PullQueue {
   private readonly setAsideBackoff = new Backoff(2000, 300_000);
   private readonly stopping = new AbortController();
   private resting = new AbortController();
+  private patience?: AbortController;
   private started = false;
   private batchSize: number;
   private lastComplaint?: string;
@@ -90,6 +92,7 @@ export class PullQueue {
 
   stop(): void {
     this.stopping.abort();
+    this.patience?.abort();
     this.resting.abort();
   }
 
@@ -127,9 +130,25 @@ export class PullQueue {
     this.busy.add(lane);
     // Deferred, so that all that one event asks for travels together.
     void Promise.resolve().then(async () => {
-      for (let batch = this.take(lane); batch.size > 0; batch = this.take(lane)) await this.pull(batch);
+      for (let batch = this.take(lane); batch.size > 0; batch = this.take(lane)) {
+        // Taken first, so that a failure that is older than the last `resume` is not followed by a rest.
+        const { signal } = this.resting;
+        const pulled = this.pull(batch);
+        const rest = await (lane === "urgent" ? this.briefly(pulled) : pulled);
+        if (rest && !signal.aborted) await pause(this.backoff.nextMs(), signal);
+      }
       this.busy.delete(lane);
     });
+  }
+
+  /** One of several servers may have died with the request, and the next new port must not wait for its time-out. */
+  private async briefly(pulled: Promise<boolean>): Promise<boolean> {
+    this.patience = new AbortController();
+    // The race would swallow an unforeseen error that comes after it is over.
+    void pulled.then();
+    const rest = await Promise.race([pulled, pause(URGENT_PATIENCE_MS, this.patience.signal)]);
+    this.patience.abort();
+    return rest === true;
   }
 
   private take(lane: Lane): Map<Uuid, Due> {
@@ -145,10 +164,9 @@ export class PullQueue {
     return batch;
   }
 
-  private async pull(batch: ReadonlyMap<Uuid, Due>): Promise<void> {
-    // Taken first, so that a failure that is older than the last `resume` is not followed by a rest.
-    const { signal } = this.resting;
-    let rest = false as boolean;
+  /** Resolves to whether the lane should rest. */
+  private async pull(batch: ReadonlyMap<Uuid, Due>): Promise<boolean> {
+    let rest = false;
     await this.context.ledger.during(async (sentAt) => {
       for (const due of batch.values()) due.sentAt = sentAt;
       const reply = await orFailure(this.source.fetch([...batch.keys()]));
@@ -160,9 +178,8 @@ export class PullQueue {
         if (this.due.get(id) === due) this.wake(due.lane);
       }
     });
-    if (this.stopped) return;
-    this.context.settle();
-    if (rest) await pause(this.backoff.nextMs(), signal);
+    if (!this.stopped) this.context.settle();
+    return rest;
   }
 
   private succeeded(batch: ReadonlyMap<Uuid, Due>, reply: readonly Primitive[], sentAt: number): void {
@@ -176,7 +193,7 @@ export class PullQueue {
     for (const id of ids) if (!doubtful.has(id)) this.answered(id, sentAt);
   }
 
-  /** Resolves to whether the lane should rest. */
+  /** Resolves to true if the server is at fault, and not an object. */
   private async failed(batch: ReadonlyMap<Uuid, Due>, failure: MessagingError, sentAt: number): Promise<boolean> {
     if (failure instanceof CallTimeout && batch.size > 1) this.batchSize = Math.ceil(batch.size / 2);
     // A question about nothing tells a bad object from a server that fails at everything.

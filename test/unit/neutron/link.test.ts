@@ -1,0 +1,220 @@
+import { expect } from "chai";
+import { RemoteError } from "../../../src/messaging/session.js";
+import { isRpcFailure } from "../../../src/neutron/api.js";
+import { type AgentState, ServerLink } from "../../../src/neutron/link.js";
+import { FakeBroker } from "../support/fake-broker.js";
+import { FakeServer } from "../support/fake-server.js";
+import { FakeTimers } from "../support/fake-timers.js";
+import * as make from "../support/objects.js";
+import { LOCAL_IP, recordingLog, settingsWith } from "../support/settings.js";
+
+const PORT = make.uuid(1);
+
+describe("the link to the server", () => {
+  let timers: FakeTimers;
+  let server: FakeServer;
+  let broker: FakeBroker;
+  let link: ServerLink;
+  let log: ReturnType<typeof recordingLog>;
+  let agent: AgentState | undefined;
+  let readies: number;
+
+  function start(ini = "", ms = 100) {
+    link = new ServerLink(settingsWith(ini), log, () => agent, broker.open);
+    link.on("ready", () => readies++);
+    link.start();
+    return timers.advance(ms);
+  }
+
+  const reports = () =>
+    server.requests
+      .filter(({ method }) => method === "report_state")
+      .map(({ args }) => (args.agent_state as { agent_state: make.Fields }).agent_state);
+  const warnings = () => log.lines.filter((line) => line.startsWith("warn"));
+  const replyOnce = (status: string) => {
+    const statuses = [status];
+    server.methods.report_state = () => statuses.pop() ?? "alive";
+  };
+
+  beforeEach(() => {
+    timers = new FakeTimers().install();
+    server = new FakeServer();
+    server.put(make.port({ id: PORT }));
+    broker = new FakeBroker(server);
+    log = recordingLog();
+    agent = { devices: 3, datapathTypes: ["system"], ifaceTypes: ["vxlan"] };
+    readies = 0;
+  });
+
+  afterEach("stopping leaves no timer", async () => {
+    await link.stop();
+    broker.killServer();
+    await timers.advance(0);
+    timers.uninstall();
+    expect(timers.pending).to.equal(0);
+  });
+
+  it("probes, listens and reports before it is ready", async () => {
+    await start();
+    expect(server.requests.map(({ method }) => method)).to.deep.equal(["has_alive_neutron_server", "report_state"]);
+    expect(broker.topics).to.include.members(["neutron-vo-Port-1.7", "q-agent-notifier-l2population-update"]);
+    expect(broker.topics).not.to.include("neutron-vo-QosPolicy-1.10");
+    expect(reports()[0]!.configurations).to.deep.include({
+      tunneling_ip: LOCAL_IP,
+      tunnel_types: ["vxlan"],
+      devices: 3,
+    });
+    expect(link.state).to.deep.equal({ kind: "ready", broker: "broker:5672" });
+  });
+
+  it("beats on time though the server is slow, and says that it is starting until it has synced", async () => {
+    await start();
+    broker.latencyMs = 4000;
+    await timers.advance(30_000);
+    link.synced();
+    await timers.advance(274_000);
+    expect(reports().map((report) => "start_flag" in report)).to.deep.equal([true, true, ...Array(9).fill(false)]);
+    expect(reports().filter((report) => "resource_versions" in report)).to.have.length(1);
+    expect(readies).to.equal(1);
+  });
+
+  it("withholds heartbeats while the switch is dead", async () => {
+    await start();
+    const alive = agent;
+    agent = undefined;
+    await timers.advance(100_000);
+    expect(reports()).to.have.length(1);
+    agent = alive;
+    await timers.advance(1000);
+    expect(reports()).to.have.length(2);
+  });
+
+  it("reports once when heartbeats are off, and still notices a server that has gone", async () => {
+    await start("[agent]\nreport_interval = 0", 100_000);
+    expect(reports()).to.have.length(1);
+    broker.killServer();
+    await timers.advance(40_000);
+    expect(link.state.kind).to.equal("probing");
+  });
+
+  it("waits an hour for the broker, with one line, and is back within 5 s", async () => {
+    await start();
+    broker.up = false;
+    broker.cut();
+    await timers.advance(3_600_000);
+    expect(link.state).to.deep.equal({ kind: "connecting", reason: "connection refused" });
+    expect(warnings().filter((line) => line.includes("refused"))).to.have.length(1);
+    expect(await link.api.portsOnHost().catch(isRpcFailure)).to.equal(true);
+    expect(await link.flushFdb().catch(isRpcFailure)).to.equal(true);
+    broker.up = true;
+    await timers.advance(5000);
+    expect(readies).to.equal(2);
+  });
+
+  it("waits an hour for the server, without listening or filling its queue, and is back within 5 s", async () => {
+    broker.killServer();
+    await start("", 3_600_000);
+    expect(warnings()).to.deep.equal(["warn: waiting for the server: neutron-server does not answer"]);
+    expect(broker.topics).to.deep.equal([]);
+    expect(broker.queue.size).to.be.within(1, 3);
+    broker.queue.clear();
+    broker.startServer();
+    await timers.advance(5000);
+    expect(readies).to.equal(1);
+  });
+
+  it("gets through to a server that is slower than a short probe", async () => {
+    broker.latencyMs = 5000;
+    await start("", 11_000);
+    expect(readies).to.equal(1);
+  });
+
+  for (const downMs of [3500, 20_000]) {
+    it(`gives up the calls that a server died with, when it is down for ${downMs} ms`, async () => {
+      await start();
+      broker.latencyMs = 10;
+      let failed = false;
+      link.api.pullPorts([PORT]).catch((error) => (failed = isRpcFailure(error)));
+      await timers.advance(1);
+      broker.killServer();
+      await timers.advance(downMs);
+      expect(link.state.kind).to.equal(downMs > 10_000 ? "probing" : "ready");
+      broker.startServer();
+      await timers.advance(downMs > 10_000 ? 5000 : 60_000);
+      expect([failed, link.state.kind]).to.deep.equal([true, "ready"]);
+    });
+  }
+
+  const refusals: [string, string, () => unknown][] = [
+    ["has_alive_neutron_server", "cannot reach its database", () => false],
+    ["has_alive_neutron_server", "cannot read the reply", () => "yes"],
+    ["report_state", "check this host's clock", () => null],
+    [
+      "report_state",
+      "DBError",
+      () => {
+        throw new RemoteError("DBError", "gone away");
+      },
+    ],
+  ];
+  for (const [method, reason, reply] of refusals) {
+    it(`is not ready, and says "${reason}", until ${method} succeeds`, async () => {
+      const sound = server.methods[method]!;
+      server.methods[method] = reply;
+      await start("", 60_000);
+      expect(readies).to.equal(0);
+      expect(link.state.reason).to.include(reason);
+      expect(warnings()).to.have.length(1);
+      expect(server.requests.length).to.be.below(130);
+      server.methods[method] = sound;
+      await timers.advance(5000);
+      expect(readies).to.equal(1);
+    });
+  }
+
+  it("is ready anew when it is revived", async () => {
+    await start();
+    replyOnce("revived");
+    await timers.advance(30_000);
+    expect(readies).to.equal(2);
+  });
+
+  it("registers its object versions again when its row was deleted", async () => {
+    await start();
+    replyOnce("new");
+    await timers.advance(30_010);
+    expect(reports().map((report) => "resource_versions" in report)).to.deep.equal([true, false, true]);
+    expect(readies).to.equal(2);
+  });
+
+  for (const [own, revived, again] of [
+    ["1.7", true, false],
+    ["1.10", false, false],
+    ["1.10", true, true],
+    ["1.99", false, true],
+  ] as const) {
+    const after = revived ? "a revival" : "the start";
+    it(`${again ? "pulls again" : "does not pull again"} a minute after ${after}, if the server's Port is ${own}`, async () => {
+      server.ownVersions.Port = own;
+      await start();
+      if (revived) replyOnce("revived");
+      await Promise.all([link.api.pullPorts([PORT]), timers.advance(30_000)]);
+      const before = readies;
+      await timers.advance(300_000);
+      expect(readies - before).to.equal(Number(again));
+    });
+  }
+
+  it("passes pushes and notices on, and one line for a message that it cannot read", async () => {
+    await start();
+    const heard: unknown[] = [];
+    link.on("push", ({ type, event }) => heard.push(`${type} ${event}`)).on("notice", ({ kind }) => heard.push(kind));
+    server.delete(PORT);
+    const cast = { topic: "q-agent-notifier-tunnel-delete", via: "fanout", method: "tunnel_delete" } as const;
+    for (const ip of [LOCAL_IP, "192.0.2.9", "nonsense"]) {
+      server.emit("message", { ...cast, args: { tunnel_ip: ip, tunnel_type: "vxlan" } });
+    }
+    expect(heard).to.deep.equal(["Port deleted", "tunnel-delete"]);
+    expect(warnings()).to.have.length(1);
+  });
+});
