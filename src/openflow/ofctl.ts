@@ -119,7 +119,7 @@ export class Ofctl {
       rest = lines.pop() ?? "";
       for (const line of lines) onLine?.(line);
     });
-    const { failed, timedOut, stderr = "", shortMessage = "failed" } = await child;
+    const { failed, timedOut, stderr, shortMessage = "failed" } = await child;
     if (timedOut) throw new SwitchError(`${bridge}: ovs-ofctl did not finish within ${this.timeoutMs / 1000} s`);
     if (failed) throw explainFailure(bridge, stderr || shortMessage);
     // For one, it says so when it has dropped a field that lacks its prerequisite, which makes the match wider.

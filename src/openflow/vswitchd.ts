@@ -10,6 +10,7 @@ import { SwitchError } from "./errors.js";
 import { BARRIER, DELETE_NOTHING } from "./messages.js";
 
 const TIMEOUT_MS = 20_000;
+const NUDGE_MS = 10;
 /** The default of `other_config:max-revalidator`: the longest time from the start of one round to that of the next. */
 const ROUND_INTERVAL_MS = 500;
 
@@ -46,6 +47,8 @@ export class Vswitchd {
   /** `revalidator/wait` answers at the end of whichever round is under way, so only the second one counts. */
   private async revalidate(): Promise<void> {
     const channel = Channel.open(this.runDirectory, this.bridge, this.timeoutMs);
+    // The main loop can miss the end of a round, and would then sleep on our answer until the end of the next.
+    const nudge = setInterval(() => void succeeds(channel.request(BARRIER)), NUDGE_MS);
     try {
       await this.converse(async (peer) => {
         // The revalidators learn of a change in the next turn of the main loop. Each turn serves OpenFlow before
@@ -63,6 +66,7 @@ export class Vswitchd {
         }
       });
     } finally {
+      clearInterval(nudge);
       channel.close();
     }
   }

@@ -29,7 +29,7 @@ const TIMEOUT_MS = 20_000;
  * | A bundle that is refused                                          | none                                     |
  * | A flush, by a change of `fail_mode` or of the controllers         | one `deleted` for each flow              |
  * | Deleting the bridge                                               | the same, and then `down`                |
- * | `learn`: new, changed, refreshed                                  | one `added`, one `modified`, none        |
+ * | `learn`: new, changed, refreshed                                  | one `added`, some `modified`, none       |
  *
  * So a flow that is overwritten under another cookie goes without any event that bears its own. `count` shows it.
  *

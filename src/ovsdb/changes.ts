@@ -35,24 +35,31 @@ class Transaction {
         const ports = this.insertPort(change.name, {}, { type: "internal" });
         const bridge = this.insert("Bridge", { name: change.name, ports });
         this.editBridge(bridge, change.edit);
-        return this.mutateRoot(["bridges", "insert", bridge]);
+        this.mutateRoot(["bridges", "insert", bridge]);
+        break;
       }
       case "edit-bridge":
-        return this.editBridge(this.existing("Bridge", change.bridge), change.edit);
+        this.editBridge(this.existing("Bridge", change.bridge), change.edit);
+        break;
       case "delete-bridge":
-        return this.mutateRoot(["bridges", "delete", this.existing("Bridge", change.bridge)]);
+        this.mutateRoot(["bridges", "delete", this.existing("Bridge", change.bridge)]);
+        break;
       case "add-port": {
         const port = this.insertPort(change.name, change.portEdit ?? {}, change.interfaceEdit);
-        return this.edit("Bridge", this.existing("Bridge", change.bridge), {}, [["ports", "insert", port]]);
+        this.edit("Bridge", this.existing("Bridge", change.bridge), {}, [["ports", "insert", port]]);
+        break;
       }
       case "edit-port":
-        return this.editPort(this.existing("Port", change.port), change.edit);
+        this.editPort(this.existing("Port", change.port), change.edit);
+        break;
       case "edit-interface":
-        return this.editInterface(this.existing("Interface", change.interface), change.edit);
+        this.editInterface(this.existing("Interface", change.interface), change.edit);
+        break;
       case "delete-port": {
         const port = ["uuid", change.port];
         const bridge = this.existing("Bridge", change.bridge, ["ports", "includes", port]);
-        return this.edit("Bridge", bridge, {}, [["ports", "delete", port]]);
+        this.edit("Bridge", bridge, {}, [["ports", "delete", port]]);
+        break;
       }
     }
   }

@@ -3,8 +3,9 @@ import { OvsdbError } from "./errors.js";
 
 /** The OVSDB locks that we hold. A lock ends with its connection, so each is asked for again on the next one. */
 export class Locks {
-  /** By name: the timer that runs while the lock is being waited for. */
-  private readonly held = new Map<string, NodeJS.Timeout | undefined>();
+  private readonly held = new Set<string>();
+  /** Those that this connection has yet to be granted. The timer starts when the server has said no. */
+  private readonly awaited = new Map<string, NodeJS.Timeout | undefined>();
 
   constructor(
     private readonly patienceMs: number,
@@ -14,7 +15,7 @@ export class Locks {
   async take(client: OvsdbClient, name: string): Promise<boolean> {
     if (this.held.has(name)) return true;
     const granted = await client.lock(name);
-    if (granted) this.held.set(name, undefined);
+    if (granted) this.held.add(name);
     else await client.unlock(name);
     return granted;
   }
@@ -22,23 +23,26 @@ export class Locks {
   /** A refusal is not yet a loss: the holder may be our own last connection, whose end the server has yet to see. */
   async retake(client: OvsdbClient): Promise<void> {
     await Promise.all(
-      [...this.held.keys()].map(async (name) => {
-        const giveUp = (): void => this.lose(client, name);
-        this.held.set(name, setTimeout(giveUp, this.patienceMs));
+      [...this.held].map(async (name) => {
+        this.awaited.set(name, undefined);
         if (await client.lock(name)) this.notice(client, name, true);
+        if (!this.awaited.has(name)) return;
+        const timer = setTimeout(() => this.notice(client, name, false), this.patienceMs);
+        this.awaited.set(name, timer);
       }),
     );
   }
 
-  /** The server has granted a lock, or given it to a thief. */
+  /** The server has granted a lock, or somebody else has it. */
   notice(client: OvsdbClient, name: string, granted: boolean): void {
-    if (!this.held.has(name)) return;
-    clearTimeout(this.held.get(name));
-    if (!granted) this.lose(client, name);
+    clearTimeout(this.awaited.get(name));
+    this.awaited.delete(name);
+    if (!granted && this.held.has(name)) this.lose(client, name);
   }
 
   disconnected(): void {
-    for (const timer of this.held.values()) clearTimeout(timer);
+    for (const timer of this.awaited.values()) clearTimeout(timer);
+    this.awaited.clear();
   }
 
   private lose(client: OvsdbClient, name: string): void {
