@@ -1,7 +1,7 @@
 // The physical bridges: local VLANs become provider VLANs on the way out. The way in is br-int's.
 import type { Host, LocalSegment } from "../model/host.js";
-import { NORMAL, POP_VLAN, setVlan } from "../openflow/actions.js";
-import { flowsFor, type Flow } from "../openflow/flow.js";
+import { NORMAL, POP_VLAN, resubmit, setVlan } from "../openflow/actions.js";
+import { flowsFor, type Flow, type Table } from "../openflow/flow.js";
 import { part, type Part } from "./part.js";
 import { outerOfport, physicalPatch } from "./patches.js";
 import { Phys } from "./tables.js";
@@ -11,26 +11,44 @@ export function compileHostTraffic(bridge: string): Flow {
   return flowsFor(bridge, "switch the physical network and the host's own traffic")(Phys.entry, 0, {}, [NORMAL]);
 }
 
-function compileBridge(bridge: string, patch: number | undefined): Flow[] {
+function compileBridge(bridge: string, patch: number | undefined, distributed: boolean): Flow[] {
+  const hostTraffic = compileHostTraffic(bridge);
+  if (patch === undefined) return [hostTraffic];
   const drop = flowsFor(bridge, "keep other networks off this physical network");
-  return [compileHostTraffic(bridge), ...(patch === undefined ? [] : [drop(Phys.entry, 2, { in_port: patch }, [])])];
+  if (!distributed) return [hostTraffic, drop(Phys.entry, 2, { in_port: patch }, [])];
+  const flow = flowsFor(bridge, "look for the frames of distributed routers");
+  return [
+    hostTraffic,
+    flow(Phys.entry, 2, { in_port: patch }, [resubmit(Phys.distributed)]),
+    flow(Phys.distributed, 0, {}, [resubmit(Phys.translate)]),
+    drop(Phys.translate, 2, { in_port: patch }, []),
+    flow(Phys.entry, 1, {}, [resubmit(Phys.notLearned)]),
+    flowsFor(bridge, hostTraffic.purpose)(Phys.notLearned, 1, {}, [NORMAL]),
+  ];
 }
 
-function compileTranslation(bridge: string, patch: number, localVlan: number, segment: LocalSegment): Flow[] {
+function compileTranslation(
+  bridge: string,
+  table: Table,
+  patch: number,
+  localVlan: number,
+  segment: LocalSegment,
+): Flow[] {
   const flow = flowsFor(bridge, "put the network's frames on the wire");
   const retag = segment.type === "vlan" ? setVlan(segment.segmentationId) : POP_VLAN;
-  return [flow(Phys.entry, 4, { in_port: patch, dl_vlan: localVlan }, [retag, NORMAL])];
+  return [flow(table, 4, { in_port: patch, dl_vlan: localVlan }, [retag, NORMAL])];
 }
 
 export function physicalParts({ settings, view, networks }: Host): Part[] {
+  const { distributedRouting } = settings;
+  const table = distributedRouting ? Phys.translate : Phys.entry;
   return [...settings.bridges.mappings].flatMap(([physnet, bridge]) => {
     const patch = outerOfport(physicalPatch(bridge), view);
-    const parts = [part(`bridge/${bridge}`, compileBridge, bridge, patch)];
+    const parts = [part(`bridge/${bridge}`, compileBridge, bridge, patch, distributedRouting)];
     for (const { networkId, localVlan, segment } of networks) {
       if (patch === undefined || !("physnet" in segment) || segment.physnet !== physnet) continue;
-      parts.push(
-        part(`network/${networkId}/${localVlan}/uplink`, compileTranslation, bridge, patch, localVlan, segment),
-      );
+      const owner = `network/${networkId}/${localVlan}/uplink`;
+      parts.push(part(owner, compileTranslation, bridge, table, patch, localVlan, segment));
     }
     return parts;
   });

@@ -28,16 +28,28 @@ interface TunnelLan {
 }
 
 const ARP_REPLY = 2;
+const SWITCHING = "switch between br-int and the tunnels";
 
-function compileBridge(bridge: string, patch: number, { arpResponder }: TunnelSettings): Flow[] {
-  const flow = flowsFor(bridge, "switch between br-int and the tunnels");
+function compileEntry(bridge: string, patch: number, distributed: boolean): Flow[] {
+  if (!distributed) return [flowsFor(bridge, SWITCHING)(Tun.entry, 1, { in_port: patch }, [resubmit(Tun.fromPatch)])];
+  const flow = flowsFor(bridge, "look for the frames of distributed routers");
+  return [
+    // One above Neutron's: until it has reached the server, a returning Zed agent sends these frames past table 1.
+    flow(Tun.entry, 2, { in_port: patch }, [resubmit(Tun.distributed)]),
+    flow(Tun.distributed, 0, {}, [resubmit(Tun.fromPatch)]),
+    flow(Tun.notLearned, 0, {}, [resubmit(Tun.learn)]),
+  ];
+}
+
+function compileBridge(bridge: string, patch: number, { arpResponder }: TunnelSettings, distributed: boolean): Flow[] {
+  const flow = flowsFor(bridge, SWITCHING);
   const drop = flowsFor(bridge, "drop what is for no network or peer of this host");
   const responder = [
     flow(Tun.fromPatch, 1, { dl_type: EtherType.arp, dl_dst: BROADCAST }, [resubmit(Tun.arpResponder)]),
     flow(Tun.arpResponder, 0, {}, [resubmit(Tun.flood)]),
   ];
   return [
-    flow(Tun.entry, 1, { in_port: patch }, [resubmit(Tun.fromPatch)]),
+    ...compileEntry(bridge, patch, distributed),
     flow(Tun.fromPatch, 0, { dl_dst: UNICAST }, [resubmit(Tun.unicast)]),
     flow(Tun.fromPatch, 0, { dl_dst: MULTICAST }, [resubmit(Tun.flood)]),
     flow(Tun.learn, 1, {}, [learnTunnel(Tun.unicast), output(patch)]),
@@ -51,13 +63,16 @@ function compileTunnelPort(bridge: string, type: TunnelType, ofport: number): Fl
   return [flowsFor(bridge, "take a peer's frames")(Tun.entry, 1, { in_port: ofport }, [resubmit(Tun[type])])];
 }
 
-function compileNetwork({ bridge, localVlan, segment }: TunnelLan, floodTo: readonly number[]): Flow[] {
+function compileNetwork(
+  { bridge, localVlan, segment }: TunnelLan,
+  floodTo: readonly number[],
+  distributed: boolean,
+): Flow[] {
   const { type, segmentationId } = segment;
   const receive = flowsFor(bridge, "take the network's frames from the tunnels");
   const flood = flowsFor(bridge, "flood to the hosts that have the network");
-  const flows = [
-    receive(Tun[type], 1, { tun_id: segmentationId }, [PUSH_VLAN, setVlan(localVlan), resubmit(Tun.learn)]),
-  ];
+  const next = resubmit(distributed ? Tun.notLearned : Tun.learn);
+  const flows = [receive(Tun[type], 1, { tun_id: segmentationId }, [PUSH_VLAN, setVlan(localVlan), next])];
   const toAll = [POP_VLAN, set("tun_id", segmentationId), ...floodTo.map(output)];
   return floodTo.length > 0 ? [...flows, flood(Tun.flood, 1, { dl_vlan: localVlan }, toAll)] : flows;
 }
@@ -88,12 +103,12 @@ function compileEndpoint(lan: TunnelLan, ofport: number, { entries }: Endpoint, 
 
 export function tunnelParts(host: Host): Part[] {
   const { settings, view } = host;
-  const { tunnels } = settings;
+  const { tunnels, distributedRouting } = settings;
   const bridge = settings.bridges.tunnel;
   const patch = outerOfport(tunnelPatch(settings), view);
   if (tunnels === undefined || patch === undefined) return [];
 
-  const parts = [part(`bridge/${bridge}`, compileBridge, bridge, patch, tunnels)];
+  const parts = [part(`bridge/${bridge}`, compileBridge, bridge, patch, tunnels, distributedRouting)];
   const unused = new Set(unusedTunnelPorts(host).map(({ row }) => row));
   const ofports = new Map<string, number>();
   for (const {
@@ -119,14 +134,8 @@ export function tunnelParts(host: Host): Part[] {
       if (endpoint.entries.length === 0) continue;
       parts.push(part(`${owner}/peer/${peer}`, compileEndpoint, lan, ofport, endpoint, tunnels.arpResponder));
     }
-    parts.push(
-      part(
-        `${owner}/uplink`,
-        compileNetwork,
-        lan,
-        floodTo.sort((a, b) => a - b),
-      ),
-    );
+    floodTo.sort((a, b) => a - b);
+    parts.push(part(`${owner}/uplink`, compileNetwork, lan, floodTo, distributedRouting));
   }
   return parts;
 }
