@@ -51,10 +51,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
   ) {
     super();
     const { log, settings } = world;
-    const wake = (afterMs?: number): void => {
-      if (afterMs === undefined) this.loops.switch.wake();
-      else setTimeout(wake, afterMs).unref();
-    };
+    const wake = (afterMs?: number): void => this.loops.switch.wake(afterMs);
     this.loops = {
       switch: new Loop("program the switch", () => this.reconciler.pass(), new Backoff(100, 2000), log),
       datapath: new Loop("confirm ports", () => this.awaitDatapath(), new Backoff(100, 1000), log),
@@ -70,7 +67,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
       log.warn(`Repaired ${what}, which somebody else had changed`);
     };
     this.reconciler = new Reconciler(world, { planner, peers, departures, features, wake, bridgeChanged, repaired });
-    this.reporter = new Reporter(world, planner, peers, departures, () => this.loops.server.wake());
+    this.reporter = new Reporter(world, planner, peers, departures, (afterMs) => this.loops.server.wake(afterMs));
     this.narrator = new Narrator(log);
   }
 
@@ -80,8 +77,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
     const outage = this.switchOutage() ?? this.loops.switch.failure;
     if (outage !== undefined) return { name: "holding", reason: outage };
     if (hold && !hold.syncing) return { name: "holding", reason: hold.reason };
-    if (link.state.kind !== "ready" && this.reconciler.probed)
-      return { name: "holding", reason: link.state.reason ?? "reconnecting to the server" };
+    if (link.state.kind !== "ready") return { name: "holding", reason: link.state.reason ?? "probing the server" };
     if (!started) return { name: "syncing", reason: hold?.reason ?? "installing flows" };
     const lost = [...this.reconciler.flows.bridges.values()].find(({ watch }) => !watch.connected);
     if (lost) return { name: "holding", reason: `the bridge ${lost.name} does not answer` };
@@ -253,15 +249,11 @@ export class Agent extends EventEmitter<{ change: [] }> {
 
   private observe(): void {
     const { name, reason } = this.phase;
-    const line =
-      name === "holding"
-        ? `Holding, with the flows left as they are: ${reason}`
-        : name === "in-sync"
-          ? "In sync"
-          : undefined;
-    if (line !== undefined && line !== this.announced)
-      this.world.log[name === "holding" && this.reconciler.probed ? "warn" : "info"](line);
-    this.announced = line ?? this.announced;
+    const lines = { holding: `Holding, with the flows left as they are: ${reason ?? ""}`, "in-sync": "In sync" };
+    if (name !== "syncing" && lines[name] !== this.announced) {
+      this.announced = lines[name];
+      this.world.log[name === "holding" && this.reconciler.started ? "warn" : "info"](this.announced);
+    }
     this.emit("change");
   }
 

@@ -10,6 +10,7 @@ export class Loop {
   busySince: number | undefined;
   private due = true;
   private resume: (() => void) | undefined;
+  private timer: NodeJS.Timeout | undefined;
   private resting = new AbortController();
 
   constructor(
@@ -24,7 +25,13 @@ export class Loop {
     return !this.due && this.failure === undefined;
   }
 
-  wake(): void {
+  /** Of several delays the latest to be asked for counts: a pass asks again for those that it still needs. */
+  wake(afterMs?: number): void {
+    if (afterMs !== undefined) {
+      clearTimeout(this.timer);
+      this.timer = setTimeout(() => this.wake(), afterMs).unref();
+      return;
+    }
     this.due = true;
     this.resume?.();
   }

@@ -132,14 +132,14 @@ export class Reconciler {
 
   /** The first write replaces everything, so it waits until nothing that carries traffic would be left out. */
   private findHold({ pipeline }: Inheritance): Hold | undefined {
-    const { settings, machine, link } = this.world;
+    const { settings, machine } = this.world;
     const { planner, features, wake } = this.team;
     const late = findMistakes(settings, this.rows.view, machine).find(({ mayBeLate }) => mayBeLate);
     if (late) {
       wake(LATE_RECHECK_MS);
       return { reason: `${late.option}: ${late.message}`, syncing: false };
     }
-    if (!this.probed) return { reason: link.state.reason ?? "waiting for the server", syncing: false };
+    if (!this.probed) return { reason: "probing the server", syncing: true };
     const inherited = planner.plugs.filter((plug) => plug.inherited);
     const unknown = inherited.filter(({ obstacle }) => obstacle?.kind === "unknown").length;
     if (unknown > 0)

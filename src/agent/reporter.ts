@@ -41,7 +41,7 @@ export class Reporter {
     private readonly planner: Planner,
     private readonly peers: Peers,
     private readonly departures: Departures,
-    private readonly wake: () => void,
+    private readonly wake: (afterMs?: number) => void,
   ) {}
 
   /** Brings each plug's `reportDue` up to date. */
@@ -95,7 +95,7 @@ export class Reporter {
         this.reportUp(batch, false),
       );
     if ((await this.departures.report(() => this.planner.plugs)) || askers.length + batch.length > 0) return true;
-    if (this.departures.owing) setTimeout(this.wake, RETRY_MS).unref();
+    if (this.departures.owing) this.wake(RETRY_MS);
     return this.departures.search();
   }
 

@@ -1,4 +1,4 @@
-// Replaces the global setTimeout, so that minutes pass in milliseconds.
+// Replaces the global setTimeout and Date.now, so that minutes pass in milliseconds.
 
 /** Lets every promise that can settle do so. */
 export function drain(): Promise<void> {
@@ -9,15 +9,17 @@ export class FakeTimers {
   now = 0;
   private readonly timers = new Set<{ at: number; run: () => void }>();
   private readonly real = { setTimeout, clearTimeout };
+  private readonly realNow = Date.now;
 
   get pending(): number {
     return this.timers.size;
   }
 
   install(): this {
+    Date.now = () => this.now;
     Object.assign(globalThis, {
       setTimeout: (run: () => void, ms = 0) => {
-        const timer = { at: this.now + ms, run };
+        const timer = { at: this.now + ms, run, unref: () => timer };
         this.timers.add(timer);
         return timer;
       },
@@ -28,6 +30,7 @@ export class FakeTimers {
 
   uninstall(): void {
     Object.assign(globalThis, this.real);
+    Date.now = this.realNow;
   }
 
   async advance(ms: number): Promise<void> {
