@@ -6,15 +6,23 @@ import { Ofctl } from "../openflow/ofctl.js";
 import { Vswitchd } from "../openflow/vswitchd.js";
 import { FlowWatch } from "../openflow/watch.js";
 import { Ovsdb } from "../ovsdb/ovsdb.js";
-import { Agent } from "./agent.js";
+import { Agent, type FeatureMaker } from "./agent.js";
+import { DistributedRouting } from "./features/distributed-routing.js";
 import { thisMachine } from "./machine.js";
+import type { World } from "./world.js";
+
+function featuresFor(settings: Settings): FeatureMaker[] {
+  const makers: FeatureMaker[] = [];
+  if (settings.distributedRouting) makers.push((world, wake) => new DistributedRouting(world, wake));
+  return makers;
+}
 
 /** An agent for this host. Nothing is connected until it runs. */
 export function createAgent(settings: Settings, log: Log): Agent {
   const { ovsRunDirectory, firewall } = settings;
   const link: ServerLink = new ServerLink(settings, log, () => agent.heartbeat);
   const securityGroups = firewall.driver === "openvswitch" && firewall.enabled;
-  const agent = new Agent({
+  const world: World = {
     settings,
     log,
     machine: thisMachine,
@@ -24,6 +32,7 @@ export function createAgent(settings: Settings, log: Log): Agent {
     watch: (bridge) => new FlowWatch(ovsRunDirectory, bridge, log),
     link,
     mirror: new Mirror(settings.host, link.api, log, { qos: settings.qos, securityGroups }),
-  });
+  };
+  const agent = new Agent(world, featuresFor(settings));
   return agent;
 }

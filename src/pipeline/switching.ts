@@ -3,6 +3,7 @@
 import type { Endpoint } from "../model/fdb.js";
 import { isFiltered, isNetworkOwned, type LocalSegment, type Wiring } from "../model/host.js";
 import { DEAD_VLAN } from "../model/vif.js";
+import { isDistributed } from "../model/wiring.js";
 import type { Action } from "../openflow/actions.js";
 import { CT_CLEAR, learnLocation, NORMAL, output, outputTo, resubmit, set, tag, UNTAG } from "../openflow/actions.js";
 import { flowsFor, MULTICAST, UNTAGGED, type Flow, type Match } from "../openflow/flow.js";
@@ -34,14 +35,14 @@ export function toUplink({ localVlan, uplink }: Lan): Action[] {
   return uplink === undefined ? [] : [tag(localVlan), output(uplink)];
 }
 
-/** Whether the port's own MAC is sure to be here. A router's is on its standby hosts too. */
+/** Whether the port's own MAC is sure to be here. A router's is on its standby hosts too, unless it is distributed. */
 export function ownsItsMac(port: Wiring): boolean {
-  return isFiltered(port) || (port.role === "bound" && !isNetworkOwned(port));
+  return isFiltered(port) || isDistributed(port) || (port.role === "bound" && !isNetworkOwned(port));
 }
 
 /** An open port is found by learning, and gets the unicast that nobody is known to want. */
 export function isOpen(port: Wiring): boolean {
-  if (isFiltered(port)) return false;
+  if (isFiltered(port) || isDistributed(port)) return false;
   return port.protection === "none" || !ownsItsMac(port) || port.addressPairs.some(({ mac }) => mac !== port.mac);
 }
 

@@ -21,6 +21,7 @@ export const Int = named({
   ingressTracked: 82,
   classify: 100,
   fromUplink: 102,
+  fromRouter: 104,
   source: 110,
   egress: 111,
   egressState: 112,
