@@ -158,6 +158,17 @@ describe("the mirror", () => {
       expect(Object.values(rig.mirror.cloud).map((map) => map.size)).to.deep.equal([0, 0, 0, 0, 0]);
     });
 
+    it("notices at a resync each member that came, changed or went unheard (CP-4)", async () => {
+      putPorts([NEW, uuid(4)], { groups: [REMOTE] });
+      rig.deliver();
+      server.delete(OTHER);
+      server.update(uuid(4), { security_group_ids: [] });
+      putPorts([NEW], { groups: [REMOTE], ips: ["10.9.9.9"] });
+      putPorts([uuid(5)], { groups: [REMOTE] });
+      await rig.start(MINE);
+      expect(rig.members(REMOTE)).to.deep.equal(["10.0.0.5/32", "10.9.9.9/32"]);
+    });
+
     it("finds a push that the server never sent, in the background", async () => {
       server.delete(RULE);
       await timers.advance(750_000);
