@@ -4,6 +4,7 @@ import { Machine } from "./machine.js";
 import type { Patience } from "./wait.js";
 
 export interface GuestOptions {
+  /** With none, port security lets the guest neither send nor receive. */
   groups?: readonly { id: string }[];
   /** More fields for the port. */
   fields?: Fields;

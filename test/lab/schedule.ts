@@ -7,12 +7,17 @@ const SECONDS: Record<string, number> = {
   connect: 50,
   restart: 40,
   outage: 60,
+  neutron: 20,
+  "switch/ofctl": 8,
+  "switch/ovsdb": 8,
+  "switch/vswitchd": 8,
+  "switch/watch": 8,
 };
 const UNKNOWN_SECONDS = 45;
 const START_SECONDS = 15;
 
 /** These run on Neutron 26 as well. */
-const CORE = ["connect", "restart"];
+const CORE = ["connect", "restart", "neutron", "switch/ofctl", "switch/ovsdb", "switch/vswitchd", "switch/watch"];
 
 export interface Batch {
   release: Release;

@@ -1,3 +1,4 @@
+import { writeFileSync } from "node:fs";
 import { connect } from "amqplib";
 import { API_PORT } from "./api.js";
 import type { Broker } from "./broker.js";
@@ -72,6 +73,8 @@ export class Server {
 
   private defaults(): Ini {
     const state = scratch("server");
+    // Neutron 26 lets only a service, such as Nova, write a port's binding. Without Keystone we are only an admin.
+    writeFileSync(`${state}/policy.yaml`, 'service_api: "@"\n');
     return {
       DEFAULT: {
         core_plugin: "ml2",
@@ -91,6 +94,7 @@ export class Server {
       },
       database: { connection: this.database.url, retry_interval: 1 },
       quotas: { quota_driver: "neutron.db.quota.driver_null.DbQuotaDriverNull" },
+      oslo_policy: { policy_file: `${state}/policy.yaml` },
       oslo_concurrency: { lock_path: state },
       oslo_messaging_rabbit: { rabbit_retry_backoff: 0, rabbit_interval_max: 1 },
       ml2: {
