@@ -66,13 +66,9 @@ export class Ofctl {
       [options.ignoreCookies ? "" : flow.cookie, flow.idleTimeout, flow.hardTimeout, flow.actions].join();
 
     const wanted = new Map<string, { contents: string; text: string }>();
-    let count = 0;
-    const want = (line: string): void => {
-      const flow = parseFlowMod(line);
-      if (flow) wanted.set(placeOf(flow), { contents: contentsOf(flow), text: desired[count++] ?? "" });
-    };
-    await withFlowFile(desired, (file) => this.run(bridge, ["parse-flows", file], want));
-    if (count !== desired.length) throw new SwitchError(`ovs-ofctl spelled out ${count} of ${desired.length} flows`);
+    await this.spell(bridge, desired, (flow, index) =>
+      wanted.set(placeOf(flow), { contents: contentsOf(flow), text: desired[index] ?? "" }),
+    );
 
     const extra: DumpedFlow[] = [];
     await this.eachFlow(bridge, undefined, (flow) => {
@@ -81,6 +77,21 @@ export class Ofctl {
       else extra.push(flow);
     });
     return { missing: Array.from(wanted.values(), ({ text }) => text), extra };
+  }
+
+  /** Each flow as a dump would print it. The switch is not asked. */
+  async spell(
+    bridge: string,
+    flows: readonly string[],
+    take: (flow: DumpedFlow, index: number) => void,
+  ): Promise<void> {
+    let count = 0;
+    const read = (line: string): void => {
+      const flow = parseFlowMod(line);
+      if (flow) take(flow, count++);
+    };
+    await withFlowFile(flows, (file) => this.run(bridge, ["parse-flows", file], read));
+    if (count !== flows.length) throw new SwitchError(`ovs-ofctl spelled out ${count} of ${flows.length} flows`);
   }
 
   private target(bridge: string): string {
