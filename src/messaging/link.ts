@@ -144,7 +144,7 @@ export class Link {
   }
 
   private async open<C extends Channel>(create: (model: Connection["model"]) => Promise<C>): Promise<C> {
-    // amqplib reuses a refused channel's number at once, and would send the new "open" ahead of the old "close-ok".
+    // amqplib reuses a refused channel's number at once, and could send the new "open" ahead of the old "close-ok".
     await nextTurn();
     const channel = await create(this.connection.model);
     // The operation that caused an error is rejected with it.

@@ -27,6 +27,7 @@ interface Route {
   readonly exchange: string;
   readonly key: string;
   readonly queue: string;
+  readonly forMs: number | undefined;
 }
 
 export class Listener {
@@ -68,7 +69,8 @@ export class Listener {
       this.link.lose(messageOf(error));
       throw explainRefusal(error, this.settings);
     }
-    this.keepBound(routes);
+    this.keepBound(routes.filter((route) => route.forMs === undefined));
+    this.unbindWhenDue(routes);
   }
 
   async echo(topic: string, host: string): Promise<void> {
@@ -105,12 +107,14 @@ export class Listener {
     return false;
   }
 
-  private routesOf({ topic, host }: Subscription, streams: boolean): Route[] {
+  private routesOf({ topic, host, forMs }: Subscription, streams: boolean): Route[] {
     const exchange = fanoutName(topic);
-    const fanout: Route = { topic, via: "fanout", exchange, key: topic, queue: streams ? exchange : this.inbox.name };
+    // A stream is shared and stays for good, so a passing interest must not make one.
+    const queue = streams && forMs === undefined ? exchange : this.inbox.name;
+    const fanout: Route = { topic, via: "fanout", exchange, key: topic, queue, forMs };
     if (host === undefined) return [fanout];
     const key = hostKey(topic, host);
-    return [fanout, { topic, via: "host", exchange: this.settings.exchange, key, queue: this.inbox.name }];
+    return [fanout, { topic, via: "host", exchange: this.settings.exchange, key, queue: this.inbox.name, forMs }];
   }
 
   private async declare(channel: Channel, routes: readonly Route[]): Promise<void> {
@@ -137,10 +141,21 @@ export class Listener {
     const rebind = async (channel: Channel): Promise<void> => {
       for (const { queue, exchange, key } of routes) await channel.bindQueue(queue, exchange, key);
     };
-    const timer = setInterval(() => {
-      this.link.work("renew a binding", rebind).catch((error: unknown) => this.link.lose(messageOf(error)));
-    }, REBIND_INTERVAL_MS);
+    const timer = setInterval(() => this.inBackground("renew a binding", rebind), REBIND_INTERVAL_MS);
     void this.link.lost.then(() => clearInterval(timer));
+  }
+
+  private unbindWhenDue(routes: readonly Route[]): void {
+    for (const { queue, exchange, key, forMs } of routes) {
+      if (forMs === undefined) continue;
+      const unbind = (channel: Channel): Promise<unknown> => channel.unbindQueue(queue, exchange, key);
+      const timer = setTimeout(() => this.inBackground("end a subscription", unbind), forMs);
+      void this.link.lost.then(() => clearTimeout(timer));
+    }
+  }
+
+  private inBackground(what: string, job: (channel: Channel) => Promise<unknown>): void {
+    this.link.work(what, job).catch((error: unknown) => this.link.lose(messageOf(error)));
   }
 
   private read(queue: string, routes: readonly Route[], onMessage: (message: Message) => void): Promise<void> {

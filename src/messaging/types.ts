@@ -20,6 +20,8 @@ export interface Subscription {
   readonly topic: string;
   /** Also receive what is sent to this host alone. */
   readonly host?: string;
+  /** Ends the subscription after this long, which is no gap. */
+  readonly forMs?: number;
 }
 
 export interface Message {
