@@ -1,29 +1,88 @@
+// The agent as a process: its log, its signals, its socket and what systemd hears of it.
 import { createAgent } from "../agent/create.js";
 import { Mistake, Rival } from "../agent/preflight.js";
-import { describeProblem, loadConfig, type Sources } from "../config/load.js";
-import { createLog } from "../log/create.js";
+import { describeProblem, loadConfig, type Config, type Sources } from "../config/load.js";
+import type { LogSettings, Settings } from "../config/settings.js";
+import { createLog, type ManagedLog } from "../log/create.js";
+import { answersOf } from "../status/answers.js";
+import { Notifier } from "../status/notify.js";
+import { Exit, Failure } from "../status/protocol.js";
+import { statusOf } from "../status/snapshot.js";
+import { StatusSocket } from "../status/socket.js";
+import { Supervision } from "../status/supervision.js";
+import { VERSION } from "../util/version.js";
+import { print } from "./terminal.js";
+
+/** A file that has become wrong must not stop a running agent, nor keep logrotate from taking the old log away. */
+function reloaderOf(sources: Sources, initial: LogSettings, log: ManagedLog): () => void {
+  let current = initial;
+  return () => {
+    const { settings, problems } = loadConfig(sources);
+    current = settings?.log ?? current;
+    log.reconfigure(current);
+    if (settings) return log.info("Read the log options again. All others take a restart");
+    for (const problem of problems) log.warn(describeProblem(problem));
+    log.warn("The configuration has mistakes, so the log options stay as they were");
+  };
+}
+
+async function serve(sources: Sources, settings: Settings, log: ManagedLog): Promise<void> {
+  const agent = createAgent(settings, log);
+  const socket = new StatusSocket(settings.runtimeDirectory, answersOf(agent), log);
+  const supervision = new Supervision(agent, new Notifier(log));
+  const reload = reloaderOf(sources, settings.log, log);
+  for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => agent.stop());
+  process.on("SIGHUP", () => supervision.reload(reload));
+
+  // Before OVSDB is waited for, so that an operator can ask what is being waited for.
+  await socket.open();
+  const { metrics } = settings;
+  const http = metrics && (await import("../status/http.js")).serveHttp(metrics, () => statusOf(agent), log);
+  if (process.env.NOTIFY_SOCKET) supervision.start();
+  log.info(`holdfast ${VERSION} starts on ${settings.host}`);
+  try {
+    await agent.run(() => socket.secure());
+  } finally {
+    supervision.stop();
+    http?.close();
+    socket.close();
+  }
+}
+
+/** Logs why the agent ends, and returns the exit code. */
+function explain(error: unknown, config: Config, log: ManagedLog): number {
+  if (error instanceof Mistake) {
+    log.error(describeProblem(config.problemAt(error.option, error.message, error.mend)));
+    return Exit.mistake;
+  }
+  if (error instanceof Rival || error instanceof Failure) {
+    log.error(error.message);
+    return error instanceof Failure ? error.exitCode : Exit.no;
+  }
+  const stack = (error instanceof Error && error.stack) || String(error);
+  log.error(`Ending on an error that holdfast does not foresee. The flows stay in place. ${stack}`);
+  return Exit.unforeseen;
+}
 
 /** Returns the exit code. */
 export async function run(sources: Sources): Promise<number> {
   const config = loadConfig(sources);
   if (config.settings === undefined) {
-    for (const problem of config.problems) console.error(`${problem.severity}: ${describeProblem(problem)}`);
-    return 2;
+    print(
+      config.problems.map((problem) => `${problem.severity}: ${describeProblem(problem)}`),
+      process.stderr,
+    );
+    return Exit.mistake;
   }
   const log = createLog(config.settings.log);
   for (const problem of config.problems) log.warn(describeProblem(problem));
-  const agent = createAgent(config.settings, log);
-  for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => agent.stop());
+  process.on("uncaughtException", (error) => process.exit(explain(error, config, log)));
   try {
-    await agent.run();
+    await serve(sources, config.settings, log);
     log.info("Stopped. The flows stay in place");
-    return 0;
+    return Exit.good;
   } catch (error) {
-    if (error instanceof Rival) log.error(error.message);
-    else if (error instanceof Mistake)
-      log.error(describeProblem(config.problemAt(error.option, error.message, error.mend)));
-    else throw error;
-    return error instanceof Rival ? 1 : 2;
+    return explain(error, config, log);
   } finally {
     log.close();
   }

@@ -1,0 +1,141 @@
+// The commands and their help. Each loads its code only when it runs, so that asking the agent stays quick.
+import { Command, Option } from "commander";
+import { VERSION } from "../util/version.js";
+import { portId, seconds, upTo } from "./arguments.js";
+import { addConfigOptions, sourcesOf } from "./options.js";
+
+const PORT = "a port's id or the start of it, or its interface, MAC or address";
+const EXIT_CODES = `
+Exit codes:
+  0  good
+  1  not in sync, refused, dropped or timed out
+  2  a mistake in usage or configuration
+  3  the agent is not running`;
+const PROTOCOLS = ["tcp", "udp", "sctp", "icmp", "arp", "protocol"];
+
+/** The Python agent's command line has no word for `run`. */
+export function withCommand(args: readonly string[]): string[] {
+  return /^--config-(file|dir)(=|$)/.test(args[0] ?? "") ? ["run", ...args] : [...args];
+}
+
+function addTraceOptions(command: Command): Command {
+  const protocol = (flags: string, help: string, parse?: (text: string) => number): Option => {
+    const option = new Option(flags, help);
+    option.conflicts(PROTOCOLS.filter((name) => name !== option.name()));
+    return parse ? option.argParser(parse) : option;
+  };
+  return command
+    .addOption(new Option("--to <peer>", "the port sends to this address, or port of this host").conflicts("from"))
+    .option("--from <peer>", "the port receives from this address, or port of this host")
+    .addOption(protocol("--tcp <port>", "TCP to this port number", upTo(65535)))
+    .addOption(protocol("--udp <port>", "UDP to this port number", upTo(65535)))
+    .addOption(protocol("--sctp <port>", "SCTP to this port number", upTo(65535)))
+    .addOption(protocol("--icmp [type]", "ICMP or ICMPv6 (the default is a ping)", upTo(255)))
+    .addOption(protocol("--arp", "an ARP request"))
+    .addOption(protocol("--protocol <number>", "another IP protocol", upTo(255)))
+    .option("--source-port <port>", "the sender's port number (default: 49152)", upTo(65535))
+    .option("--address <ip>", "use this in place of the port's own address")
+    .option("--mac <mac>", "use this in place of the port's own MAC")
+    .option("--peer-mac <mac>", "the MAC of the peer, or of the router that leads to it")
+    .option("-v, --verbose", "show each flow that matched");
+}
+
+export function createProgram(exit: (code: number) => void): Command {
+  const program = new Command("holdfast")
+    .description("An Open vSwitch L2 agent for OpenStack Neutron that restarts without losing a packet")
+    .version(VERSION)
+    .enablePositionalOptions()
+    .exitOverride()
+    .showHelpAfterError("Add --help for the usage.")
+    .addHelpText("after", `\nExample:\n  holdfast status\n${EXIT_CODES}`);
+
+  function add(
+    usage: string,
+    description: string,
+    examples: string[],
+    act: (command: Command) => Promise<number>,
+  ): Command {
+    const lines = examples.map((example) => `  holdfast ${example}`);
+    const command = program.command(usage).description(description);
+    if (usage !== "run") command.option("--json", "print JSON");
+    return command
+      .addHelpText("after", `\nExample${lines.length > 1 ? "s" : ""}:\n${lines.join("\n")}`)
+      .action(async () => exit(await act(command)));
+  }
+  const ask = (): Promise<typeof import("./ask.js")> => import("./ask.js");
+  const first = (command: Command): string => command.processedArgs[0] as string;
+
+  const files = "--config-file /etc/neutron/neutron.conf --config-file /etc/neutron/plugins/ml2/openvswitch_agent.ini";
+  addConfigOptions(
+    add("run", "run the agent", [`run ${files}`], async (command) =>
+      (await import("./run.js")).run(sourcesOf(command)),
+    ),
+  );
+
+  add(
+    "status",
+    "show the agent's phase, connections, flows and ports",
+    ["status", "status --wait 60"],
+    async (command) => (await ask()).status(command.opts()),
+  ).option("--wait <seconds>", "wait this long for the agent to be in sync", seconds);
+
+  add("ports", "list the ports, and say why any is not wired", ["ports", "ports 10.0.0.5"], async (command) =>
+    (await ask()).ports(command.args[0], command.opts()),
+  ).argument("[port]", PORT);
+
+  const traces = ["trace 3f2a9c1e --from 192.0.2.7 --tcp 22", "trace 10.0.0.5 --to 10.0.0.6 --icmp"];
+  addTraceOptions(
+    add("trace", "ask the switch whether a port may send or receive a packet, and why", traces, async (command) =>
+      (await ask()).trace(first(command), command.opts()),
+    ).argument("<port>", PORT),
+  );
+
+  add("flows", "list the flows with their tables and owners", ["flows", "flows tap3f2a9c1e-77"], async (command) =>
+    (await ask()).flows(command.args[0], command.opts()),
+  ).argument("[port]", PORT);
+
+  const waits = ["wait-port 3f2a9c1e-77b0-4c55-9d1a-0e6b8f4d2a10 --iface-id-ver 7 --timeout 30"];
+  add("wait-port", "wait until a port's flows are installed", waits, async (command) =>
+    (await ask()).waitPort(first(command), command.opts()),
+  )
+    .argument("<port-id>", "the port's id", portId)
+    .option("--iface-id-ver <version>", "wait for this incarnation of the port")
+    .option("--timeout <seconds>", "give up after this long", seconds, 60);
+
+  add("resync", "pull everything from the server again, and repair the switch", ["resync"], async (command) =>
+    (await ask()).resync(command.opts()),
+  ).option("--timeout <seconds>", "wait this long for the sync", seconds, 300);
+
+  addConfigOptions(
+    add(
+      "check",
+      "find all that would keep holdfast from running here",
+      ["check", `check --offline ${files}`],
+      async (command) => (await import("./check.js")).check(sourcesOf(command), command.opts()),
+    ).option("--offline", "read only the configuration"),
+  );
+
+  addConfigOptions(
+    add(
+      "plan",
+      "show what a start would change on the switch, and change nothing",
+      ["plan", "plan --flows"],
+      async (command) => (await import("./plan.js")).plan(sourcesOf(command), command.opts()),
+    ).option("--flows", "list each flow that would be added or removed"),
+  );
+
+  addConfigOptions(
+    add("restart", "restart the service, unless it could not come back into sync", ["restart"], async (command) =>
+      (await import("./restart.js")).restart(sourcesOf(command), command.opts()),
+    )
+      .option("--force", "restart whatever the checks find")
+      .option("--timeout <seconds>", "wait this long for the sync", seconds, 300),
+  );
+
+  addConfigOptions(
+    add("sweep", "after a roll-back, remove holdfast's unreachable flows", ["sweep --wait 300"], async (command) =>
+      (await import("./sweep.js")).sweep(sourcesOf(command), command.opts()),
+    ).option("--wait <seconds>", "wait this long for the other agent to take over", seconds, 0),
+  );
+  return program;
+}

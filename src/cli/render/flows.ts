@@ -1,0 +1,115 @@
+import type { Filtering, FlowLine, Output, Packet, Trace, TraceStep } from "../../status/shapes.js";
+import { columns } from "../terminal.js";
+
+const MOST_RULES = 10;
+
+const KINDS = {
+  learned: "learned from traffic",
+  stale: "left by an earlier agent",
+  foreign: "FOREIGN: not holdfast's",
+};
+
+function tableOf({ table, tableName }: Pick<FlowLine, "table" | "tableName">): string {
+  return tableName === null ? String(table) : `${table} ${tableName}`;
+}
+
+function remarkOn({ kind, owner, purpose }: FlowLine): string {
+  if (kind !== "own" && kind !== "missing") return KINDS[kind];
+  return `${kind === "missing" ? "MISSING from the switch: " : ""}${owner ?? ""}: ${purpose ?? ""}`;
+}
+
+/** A heading for each table, and a remark above each run of flows that it holds for. */
+export function renderFlows(flows: readonly FlowLine[]): string[] {
+  let [heading, remark] = ["", ""];
+  return flows.flatMap((flow) => {
+    const lines = [];
+    const table = `${flow.bridge}, table ${tableOf(flow)}`;
+    if (table !== heading) lines.push(...(heading ? [""] : []), table);
+    if (table !== heading || remarkOn(flow) !== remark) lines.push(`  # ${remarkOn(flow)}`);
+    [heading, remark] = [table, remarkOn(flow)];
+    return [...lines, `  ${String(flow.priority).padStart(5)}  ${flow.match || "any"}  ->  ${flow.actions}`];
+  });
+}
+
+function describePacket({ protocol, source, destination }: Packet): string {
+  const end = ({ address, port, mac }: Packet["source"]): string =>
+    `${port === null ? address : `${address.includes(":") ? `[${address}]` : address}:${port}`} (${mac})`;
+  return `${protocol} ${end(source)} -> ${end(destination)}`;
+}
+
+function describeOutput(output: Output): string {
+  if (output.kind === "port") return `port ${output.portId ?? ""} (${output.interface})`;
+  return output.kind === "tunnel"
+    ? `tunnel to ${output.peer ?? ""} (${output.interface})`
+    : `${output.interface} on ${output.bridge}`;
+}
+
+function filterRows({ portId, direction, allowedBy, tried }: Filtering): string[][] {
+  const title = direction === "ingress" ? "Ingress" : "Egress";
+  if (allowedBy) return [[title, `port ${portId}: allowed by group ${allowedBy.groupId}`]];
+  const rules = tried.slice(0, MOST_RULES).map(({ id, text }) => ["", `  ${id}  ${text}`]);
+  return [
+    [
+      title,
+      `port ${portId}: ${tried.length > 0 ? "none of these rules matches" : "it has no rule for this IP version"}`,
+    ],
+    ...rules,
+    ...(tried.length > rules.length ? [["", `  and ${tried.length - rules.length} more: see --json`]] : []),
+  ];
+}
+
+/** The narrowest rule that would let the packet through. */
+function mendFor({ filters, packet }: Trace): string | undefined {
+  const refusal = filters.find(({ allowedBy }) => allowedBy === null);
+  const group = refusal?.groups[0];
+  if (group === undefined || !refusal) return undefined;
+  const remote = (refusal.direction === "ingress" ? packet.source : packet.destination).address;
+  const [protocol = "", type] = packet.protocol.split("/");
+  return [
+    `openstack security group rule create --${refusal.direction}`,
+    ...(remote.includes(":") ? ["--ethertype IPv6"] : []),
+    `--protocol ${protocol === "icmpv6" ? "ipv6-icmp" : protocol}`,
+    ...(type === undefined ? [] : [`--icmp-type ${type}`]),
+    ...(packet.destination.port === null ? [] : [`--dst-port ${packet.destination.port}`]),
+    `--remote-ip ${remote}/${remote.includes(":") ? 128 : 32} ${group}`,
+  ].join(" ");
+}
+
+/** Steps that follow each other for one purpose are one line. */
+function briefSteps(steps: readonly TraceStep[]): string[][] {
+  return steps.flatMap((step, i) => {
+    if (step.purpose !== null && steps[i + 1]?.purpose === step.purpose) return [];
+    const what = step.purpose ?? `${step.match || "any"} -> ${step.actions}`;
+    return [[step.bridge, tableOf(step), step.purpose !== null && step.actions === "drop" ? `${what}: DROP` : what]];
+  });
+}
+
+function fullSteps(steps: readonly TraceStep[]): string[][] {
+  return steps.flatMap((step) => [
+    [
+      step.bridge,
+      tableOf(step),
+      step.owner === null ? (step.purpose ?? "not of this run") : `${step.owner}: ${step.purpose ?? ""}`,
+    ],
+    ["", "", `  ${step.priority}  ${step.match || "any"}  ->  ${step.actions}`],
+    ...step.notes.map((note) => ["", "", `  (${note})`]),
+  ]);
+}
+
+export function renderTrace(trace: Trace, { verbose = false } = {}): string[] {
+  const mend = mendFor(trace);
+  const outputs = trace.outputs.map((output, i) => [i === 0 ? "Way out" : "", describeOutput(output)]);
+  return [
+    `${trace.verdict.toUpperCase()}: ${trace.reason.replace(/^allowed /, "")}`,
+    "",
+    ...columns([
+      ["Packet", describePacket(trace.packet)],
+      ...trace.filters.flatMap(filterRows),
+      ...outputs,
+      ...(mend === undefined ? [] : [["To allow", mend]]),
+    ]),
+    "",
+    ...columns([["BRIDGE", "TABLE", "STEP"], ...(verbose ? fullSteps : briefSteps)(trace.steps)]),
+    ...(verbose ? ["", trace.command.join(" ")] : []),
+  ];
+}

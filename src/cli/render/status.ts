@@ -1,0 +1,106 @@
+import type { Connection, PortStatus, Status } from "../../status/shapes.js";
+import { columns, count, duration } from "../terminal.js";
+
+const STATES = ["up", "installed", "wired", "wiring", "unwired"] as const;
+const MOST_SET_ASIDE = 5;
+
+export function describePhase({ phase, reason }: Pick<Status, "phase" | "reason">): string {
+  return phase === "in-sync" ? "in sync" : `${phase}: ${reason ?? ""}`;
+}
+
+function describeConnection({ connected, reason }: Connection, good: string): string {
+  return connected ? good : `DOWN: ${reason ?? ""}`;
+}
+
+export function describePorts({ ports }: Pick<Status, "ports">): string {
+  return STATES.flatMap((state) => (ports[state] > 0 ? `${ports[state]} ${state}` : [])).join(", ") || "none";
+}
+
+function section(lines: readonly string[]): string[] {
+  return lines.length > 0 ? ["", ...lines] : [];
+}
+
+function more(hidden: number, command: string): string[] {
+  return hidden > 0 ? [`and ${hidden} more: see "holdfast ${command}"`] : [];
+}
+
+export function renderStatus(status: Status, now = Date.now()): string[] {
+  const { broker, server, ports, waiting, setAside, lastSync } = status;
+  const since = (time: string): string => duration(now - Date.parse(time));
+  const facts = [
+    ["Phase", describePhase(status)],
+    ...(status.phase === "holding"
+      ? [["", "The switch keeps the flows that it has. The agent carries on by itself."]]
+      : []),
+    ...(status.live ? [] : [["Loop", "STUCK"]]),
+    ["Broker", describeConnection(broker, `connected to ${broker.address ?? ""}`)],
+    ["Server", describeConnection(server, "answers")],
+    ["Switch", describeConnection(status.switch, `Open vSwitch ${status.switch.version ?? ""}`)],
+    ["Ports", describePorts(status)],
+    ["Last sync", lastSync === null ? "none in this run" : `${since(lastSync)} ago`],
+    ...(status.repairs > 0 ? [["Repairs", `${count(status.repairs, "change")} by others undone: see the log`]] : []),
+  ];
+  const bridges = status.bridges.map(({ name, connected, cookie, flows, staleFlows, foreignFlows }) => [
+    name,
+    cookie ?? "-",
+    ...[flows, staleFlows, foreignFlows].map(String),
+    connected ? "" : "does not answer",
+  ]);
+  const notUp = waiting.map((port) => [port.id, port.state, port.reason ?? ""]);
+  const aside = setAside.slice(0, MOST_SET_ASIDE).map(({ owner, reason }) => [owner, reason]);
+  return [
+    `holdfast ${status.version} on ${status.host}, pid ${status.pid}, running for ${since(status.startedAt)}`,
+    ...section(columns(facts)),
+    ...section(columns([["BRIDGE", "COOKIE", "FLOWS", "STALE", "FOREIGN", ""], ...bridges])),
+    ...section(notUp.length > 0 ? columns([["PORT", "STATE", "WHY"], ...notUp]) : []),
+    ...more(ports.total - ports.up - waiting.length, "ports"),
+    ...section(aside.length > 0 ? columns([["SET ASIDE", "WHY"], ...aside]) : []),
+    ...more(setAside.length - aside.length, "status --json"),
+  ];
+}
+
+function describeSegment({ segment }: PortStatus): string | undefined {
+  if (!segment) return undefined;
+  const { type, segmentationId, physnet } = segment;
+  return `${type}${segmentationId === null ? "" : ` ${segmentationId}`}${physnet === null ? "" : ` on ${physnet}`}`;
+}
+
+export function renderPorts(ports: readonly PortStatus[]): string[] {
+  if (ports.length === 0) return ["No Neutron port is plugged on this host."];
+  const short = (id: string): string => id.slice(0, 8);
+  const rows = ports.map((port) => [
+    port.id,
+    port.addresses[0] ?? "-",
+    [short(port.networkId ?? "-"), describeSegment(port)].join(" ").trim(),
+    String(port.localVlan ?? "-"),
+    port.groups.map(short).join() || "-",
+    port.reason === null ? port.state : `${port.state}: ${port.reason}`,
+  ]);
+  return columns([["PORT", "ADDRESS", "NETWORK", "LOCAL VLAN", "GROUPS", "STATE"], ...rows]);
+}
+
+const PROTECTIONS = {
+  stateful: "security groups",
+  stateless: "stateless security groups",
+  "anti-spoofing": "source addresses only",
+  none: "none",
+};
+
+export function renderPort(port: PortStatus): string[] {
+  const segment = describeSegment(port);
+  const facts: [string, string | number | null][] = [
+    ["Port", port.id],
+    ["State", port.reason === null ? port.state : `${port.state}: ${port.reason}`],
+    ["Interface", `${port.interface}, ofport ${port.ofport ?? "none"}`],
+    ["Version", port.ifaceIdVer],
+    ["Owner", port.deviceOwner],
+    ["Network", port.networkId && `${port.networkId}${segment ? ` (${segment})` : ""}`],
+    ["Local VLAN", port.localVlan],
+    ["MAC", port.mac],
+    ["Addresses", port.addresses.join(", ")],
+    ["Pairs", port.addressPairs.map(({ mac, cidr }) => `${cidr} at ${mac}`).join(", ")],
+    ["Filter", port.protection && PROTECTIONS[port.protection]],
+    ["Groups", port.groups.join(", ")],
+  ];
+  return columns(facts.flatMap(([name, value]) => (value ? [[name, String(value)]] : [])));
+}

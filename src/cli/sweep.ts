@@ -1,0 +1,73 @@
+// After a hand-back, a newer Python agent sweeps only the tables that it knows, and leaves holdfast's own behind.
+import type { Sources } from "../config/load.js";
+import { LEARNED_COOKIE } from "../openflow/actions.js";
+import { cookieText } from "../openflow/flow.js";
+import { Ofctl, SwitchError, type DumpedFlow } from "../openflow/ofctl.js";
+import { Int } from "../pipeline/tables.js";
+import { Exit, Failure } from "../status/protocol.js";
+import { pause } from "../util/backoff.js";
+import { commandLog, isDebugging, settingsFrom } from "./settings.js";
+import { count, Progress, show, type Format } from "./terminal.js";
+
+const LOOK_AGAIN_MS = 500;
+/** Every run of holdfast has flows in all of these. Somebody else who uses a high table is left alone. */
+const SIGNATURE = [Int.classify, Int.forward, Int.deliver];
+
+function cookiesOfHoldfast(flows: readonly DumpedFlow[]): bigint[] {
+  const [first = [], ...others] = SIGNATURE.map(({ id }) =>
+    flows.flatMap(({ table, cookie }) => (table === id ? cookie : [])),
+  );
+  return [...new Set(first)].filter((cookie) => others.every((cookies) => cookies.includes(cookie)));
+}
+
+/** It deletes by cookie, so a holdfast that starts meanwhile loses nothing but what it learns again. */
+async function sweepBridge(ofctl: Ofctl, bridge: string, seconds: number, progress: Progress): Promise<number> {
+  const deadline = performance.now() + seconds * 1000;
+  const cookies = cookiesOfHoldfast(await ofctl.dump(bridge));
+  const isOurs = ({ cookie }: DumpedFlow): boolean => cookies.includes(cookie);
+  // A holdfast that restarts during the wait has a new cookie.
+  const leadsIn = (flow: DumpedFlow): boolean => isOurs(flow) || flow.actions === `resubmit(,${Int.classify.id})`;
+  while ((await ofctl.dump(bridge, `table=${Int.entry.id}`)).some(leadsIn)) {
+    if (performance.now() >= deadline)
+      throw new Failure(
+        Exit.no,
+        `Refused: holdfast's flows still carry the traffic of ${bridge}. Start the Python agent, and let it finish.`,
+      );
+    progress.say("Waiting for the other agent to take over");
+    await pause(LOOK_AGAIN_MS);
+  }
+  const isLearned = ({ cookie, table }: DumpedFlow): boolean => cookie === LEARNED_COOKIE && table === Int.learned.id;
+  const left = (await ofctl.dump(bridge)).filter((flow) => isOurs(flow) || isLearned(flow));
+  const filters = [
+    ...cookies.map((cookie) => `cookie=${cookieText(cookie)}/-1`),
+    `table=${Int.learned.id},cookie=${cookieText(LEARNED_COOKIE)}/-1`,
+  ];
+  if (left.length > 0)
+    await ofctl.bundle(
+      bridge,
+      filters.map((filter) => `delete ${filter}`),
+    );
+  return left.length;
+}
+
+export async function sweep(sources: Sources, options: Format & { wait: number }): Promise<number> {
+  const { ovsRunDirectory, bridges } = settingsFrom(sources);
+  const bridge = bridges.integration;
+  const progress = new Progress(options);
+  const removed = await sweepBridge(
+    new Ofctl(ovsRunDirectory, commandLog(isDebugging(sources))),
+    bridge,
+    options.wait,
+    progress,
+  )
+    .catch((error: unknown) => {
+      throw error instanceof SwitchError ? new Failure(Exit.no, `Cannot sweep ${error.message}.`) : error;
+    })
+    .finally(() => progress.end());
+  show(options, { bridge, removed }, () => [
+    removed > 0
+      ? `Removed ${count(removed, "unreachable flow")} from ${bridge}.`
+      : `${bridge} has no flow of holdfast's.`,
+  ]);
+  return Exit.good;
+}

@@ -1,0 +1,122 @@
+// A command's end of the status socket. It loads nothing heavy, since a plugger runs it for each port.
+import { existsSync, watch, type FSWatcher } from "node:fs";
+import net from "node:net";
+import { dirname } from "node:path";
+import { codeOf } from "../util/errors.js";
+import { Exit, Failure, socketIn, type AnswerTo, type Reply, type Request } from "./protocol.js";
+
+/** However short the time-out, an agent that is there gets this long for its first answer. */
+const FIRST_ANSWER_MS = 3000;
+/** In case the folder cannot be watched: a user has only so many inotify instances. */
+const LOOK_AGAIN_MS = 500;
+
+/** Returns true when it has heard enough. */
+type Listener<R extends Request> = (answer: AnswerTo<R>) => boolean;
+
+type Ending = "satisfied" | "timed-out" | "gone";
+
+export interface Followed<T> {
+  readonly last: T;
+  readonly ending: Ending;
+}
+
+export class Client {
+  private readonly path: string;
+
+  constructor(private readonly directory: string) {
+    this.path = socketIn(directory);
+  }
+
+  async ask<R extends Request>(request: R, seconds = 10): Promise<AnswerTo<R>> {
+    return (await this.follow(request, seconds, () => true, { awaitAgent: false })).last;
+  }
+
+  /**
+   * Hears answers until the listener is satisfied or the time is up. With `awaitAgent`, that spans starts and
+   * restarts of the agent. It rejects if there never was an answer.
+   */
+  async follow<R extends Request>(
+    request: R,
+    seconds: number,
+    listener: Listener<R>,
+    { awaitAgent = true } = {},
+  ): Promise<Followed<AnswerTo<R>>> {
+    const deadline = performance.now() + seconds * 1000;
+    let last: AnswerTo<R> | undefined;
+    for (let first = true; ; first = false) {
+      // The watch begins before the attempt, or a socket that appears between the two would be missed.
+      const arrival = first ? undefined : this.watchForAgent();
+      try {
+        const ending = await this.converse(request, deadline, (answer) => listener((last = answer)));
+        const leftMs = deadline - performance.now();
+        if (ending === "gone" && awaitAgent && leftMs > 0) {
+          await arrival?.within(Math.min(leftMs, LOOK_AGAIN_MS));
+          continue;
+        }
+        if (last !== undefined) return { last, ending };
+        const what = ending === "gone" ? "is not running: nothing listens" : "does not answer";
+        throw new Failure(Exit.notRunning, `The agent ${what} on ${this.path}.`);
+      } finally {
+        arrival?.stop();
+      }
+    }
+  }
+
+  private converse<R extends Request>(request: R, deadline: number, listener: Listener<R>): Promise<Ending> {
+    return new Promise((resolve, reject) => {
+      const socket = net.connect(this.path);
+      let timer: NodeJS.Timeout | undefined;
+      const end = (outcome: Ending | Error): void => {
+        clearTimeout(timer);
+        socket.destroy();
+        if (typeof outcome === "string") resolve(outcome);
+        else reject(outcome);
+      };
+      const allow = (leastMs: number): void => {
+        clearTimeout(timer);
+        timer = setTimeout(end, Math.max(leastMs, deadline - performance.now()), "timed-out");
+      };
+      allow(FIRST_ANSWER_MS);
+      let rest = "";
+      socket.setEncoding("utf8").on("data", (chunk: string) => {
+        const lines = chunk.split("\n");
+        lines[0] = rest + (lines[0] ?? "");
+        rest = lines.pop() ?? "";
+        for (const line of lines) {
+          const reply = JSON.parse(line) as Reply<AnswerTo<R>>;
+          if ("error" in reply) return end(new Failure(reply.exitCode, reply.error));
+          if (listener(reply.answer)) return end("satisfied");
+          allow(0);
+        }
+      });
+      socket.on("error", (error) => {
+        const denied = `Only the agent's own user may use ${this.path}. Try again with sudo.`;
+        end(codeOf(error) === "EACCES" ? new Failure(Exit.no, denied) : "gone");
+      });
+      socket.on("close", () => end("gone"));
+      socket.write(`${JSON.stringify(request)}\n`);
+    });
+  }
+
+  /** systemd removes the folder with the agent, so this watches the nearest one that exists. */
+  private watchForAgent(): { within(ms: number): Promise<void>; stop(): void } {
+    let folder = this.directory;
+    while (!existsSync(folder) && folder !== dirname(folder)) folder = dirname(folder);
+    let watcher: FSWatcher | undefined;
+    let timer: NodeJS.Timeout | undefined;
+    const changed = new Promise<void>((resolve) => {
+      try {
+        watcher = watch(folder, () => resolve()).on("error", () => resolve());
+      } catch (error) {
+        if (codeOf(error) === undefined) throw error;
+      }
+    });
+    const stop = (): void => {
+      clearTimeout(timer);
+      watcher?.close();
+    };
+    const within = (ms: number): Promise<void> =>
+      Promise.race([changed, new Promise<void>((resolve) => (timer = setTimeout(resolve, ms)))]);
+    return { within, stop };
+  }
+}

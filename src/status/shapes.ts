@@ -1,0 +1,138 @@
+// What the agent answers, and so what `--json` prints. docs/commands.md promises these shapes: add keys, change none.
+// Every key is always there. What is unknown or does not apply is null, and times are ISO 8601 in UTC.
+
+export type PhaseName = "holding" | "syncing" | "in-sync";
+export type PortStateName = "unwired" | "wiring" | "wired" | "installed" | "up";
+
+export interface Connection {
+  readonly connected: boolean;
+  /** Why not. */
+  readonly reason: string | null;
+}
+
+export interface BridgeStatus {
+  readonly name: string;
+  readonly connected: boolean;
+  /** Null until this run has replaced its predecessor's flows. */
+  readonly cookie: string | null;
+  readonly flows: number;
+  readonly staleFlows: number;
+  readonly foreignFlows: number;
+}
+
+export interface Status {
+  readonly version: string;
+  readonly host: string;
+  readonly pid: number;
+  readonly startedAt: string;
+  /** False while the agent's loop is stuck. No outage around it makes this false. */
+  readonly live: boolean;
+  readonly phase: PhaseName;
+  readonly reason: string | null;
+  readonly lastSync: string | null;
+  readonly broker: Connection & { readonly address: string | null };
+  readonly server: Connection;
+  readonly switch: Connection & { readonly version: string | null };
+  readonly bridges: readonly BridgeStatus[];
+  readonly ports: Readonly<Record<PortStateName | "total", number>>;
+  /** The first few ports that are not up, the furthest from it first. */
+  readonly waiting: readonly Pick<PortStatus, "id" | "interface" | "state" | "reason">[];
+  readonly setAside: readonly { readonly owner: string; readonly reason: string }[];
+  readonly repairs: number;
+}
+
+export interface PortStatus {
+  /** The interface's `iface-id`. */
+  readonly id: string;
+  readonly interface: string;
+  readonly ofport: number | null;
+  readonly ifaceIdVer: string | null;
+  readonly state: PortStateName;
+  /** Null only in the state `up`. */
+  readonly reason: string | null;
+  readonly networkId: string | null;
+  readonly segment: {
+    readonly type: string;
+    readonly physnet: string | null;
+    readonly segmentationId: number | null;
+  } | null;
+  readonly localVlan: number | null;
+  readonly deviceOwner: string | null;
+  readonly mac: string | null;
+  readonly addresses: readonly string[];
+  readonly addressPairs: readonly { readonly mac: string; readonly cidr: string }[];
+  readonly protection: "stateful" | "stateless" | "anti-spoofing" | "none" | null;
+  readonly groups: readonly string[];
+}
+
+export interface PortWait {
+  readonly id: string;
+  readonly installed: boolean;
+  /** Null if no interface has this id. */
+  readonly state: PortStateName | null;
+  /** Why it is not installed. */
+  readonly reason: string | null;
+}
+
+export interface FlowLine {
+  readonly bridge: string;
+  readonly table: number;
+  readonly tableName: string | null;
+  readonly priority: number;
+  readonly match: string;
+  readonly actions: string;
+  /** `missing` is holdfast's own, but not on the switch. `stale` is a predecessor's, before the first swap. */
+  readonly kind: "own" | "missing" | "learned" | "stale" | "foreign";
+  readonly owner: string | null;
+  readonly purpose: string | null;
+}
+
+export interface Packet {
+  readonly protocol: string;
+  readonly source: { readonly mac: string; readonly address: string; readonly port: number | null };
+  readonly destination: { readonly mac: string; readonly address: string; readonly port: number | null };
+}
+
+export interface RuleLine {
+  readonly id: string;
+  readonly groupId: string;
+  /** Such as `ingress IPv4 tcp 22 from 192.0.2.0/24`. */
+  readonly text: string;
+}
+
+/** One port's security groups, as applied to the packet. */
+export interface Filtering {
+  readonly portId: string;
+  readonly direction: "ingress" | "egress";
+  readonly groups: readonly string[];
+  readonly allowedBy: RuleLine | null;
+  /** If no rule allows it: those of this direction and IP version, none of which matched. */
+  readonly tried: readonly RuleLine[];
+}
+
+export interface Output {
+  readonly kind: "port" | "tunnel" | "interface";
+  readonly bridge: string;
+  readonly interface: string;
+  readonly portId: string | null;
+  /** A tunnel's far end. */
+  readonly peer: string | null;
+}
+
+export interface TraceStep extends Omit<FlowLine, "kind"> {
+  /** What the switch remarks on the actions. */
+  readonly notes: readonly string[];
+}
+
+export interface Trace {
+  readonly portId: string;
+  readonly direction: "ingress" | "egress";
+  readonly packet: Packet;
+  readonly verdict: "allowed" | "dropped";
+  readonly reason: string;
+  readonly filters: readonly Filtering[];
+  readonly outputs: readonly Output[];
+  readonly steps: readonly TraceStep[];
+  /** The same trace, for ovs-appctl. */
+  readonly command: readonly string[];
+}
