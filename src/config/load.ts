@@ -6,6 +6,7 @@ import { resolveMessaging } from "./messaging.js";
 import { type OptionName, PYTHON_AGENT, SUPPORTED } from "./options.js";
 import type { Problem } from "./problem.js";
 import { resolveReported } from "./reported.js";
+import { runtimeDirectoryOf } from "./runtime-directory.js";
 import type { LogSettings, Settings } from "./settings.js";
 import { resolveBridges, resolveOvsdb, resolveTunnels } from "./switch.js";
 import { unreadLines, unsupportedOptions } from "./unread.js";
@@ -65,11 +66,6 @@ export function viewSettings(settings: Settings): Record<string, unknown> {
     messaging: { ...messaging, hosts: messaging.hosts.map((host) => ({ ...host, password: "***" })) },
     bridges: { ...bridges, mappings: Object.fromEntries(bridges.mappings) },
   };
-}
-
-/** Where holdfast keeps its sockets. Commands that only talk to the agent need no more of the configuration. */
-export function runtimeDirectoryOf(env: Environment): string {
-  return env.RUNTIME_DIRECTORY?.split(":")[0] || "/run/holdfast";
 }
 
 function resolveSettings(values: Values, env: Environment): Settings {
