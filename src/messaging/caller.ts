@@ -5,7 +5,7 @@ import { BadMessage, type Body, decodeReply, encodeRequest, newId, type Reply } 
 import { CallTimeout } from "./errors.js";
 import type { Link } from "./link.js";
 import type { Publisher } from "./publisher.js";
-import { declareAfresh, OWN_QUEUE_CONSUMER, type OwnQueue } from "./queues.js";
+import { declareAfresh, type OwnQueue } from "./queues.js";
 import type { CallOptions, Request } from "./types.js";
 
 const PREFETCH = 64;
@@ -28,7 +28,7 @@ export class Caller {
 
   async start(): Promise<void> {
     await this.link.work(`declare queue ${this.queue.name}`, (channel) => declareAfresh(channel, this.queue));
-    await this.link.consume(this.queue.name, PREFETCH, (body) => this.receive(body), OWN_QUEUE_CONSUMER);
+    await this.link.consume(this.queue.name, PREFETCH, (body) => this.receive(body), this.queue.consumer);
   }
 
   async call(request: Request, options: CallOptions = {}): Promise<unknown> {

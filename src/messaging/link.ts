@@ -81,7 +81,7 @@ export class Link {
     queue: string,
     prefetch: number,
     onDelivery: (delivery: ConsumeMessage) => void,
-    options: Options.Consume,
+    options?: Options.Consume,
   ): Promise<void> {
     return this.attempt(`read queue ${queue}`, async () => {
       const channel = await this.open((model) => model.createChannel());

@@ -9,8 +9,7 @@ import { NoServer } from "./errors.js";
 import { checkExchangeFlags, explainRefusal, serverUsesStreams } from "./flags.js";
 import { type Link, Refusal } from "./link.js";
 import type { Publisher } from "./publisher.js";
-import { declareAfresh, fanoutExchangeFlags, fanoutName, hostKey, OWN_QUEUE_CONSUMER } from "./queues.js";
-import { type OwnQueue, streamFlags } from "./queues.js";
+import { declareAfresh, declareFanoutExchange, fanoutName, hostKey, type OwnQueue, streamFlags } from "./queues.js";
 import { RecentIds } from "./recent-ids.js";
 import type { Message, Subscription } from "./types.js";
 
@@ -121,7 +120,7 @@ export class Listener {
     await declareAfresh(channel, this.inbox);
     for (const { via, exchange, key, queue } of routes) {
       if (queue !== this.inbox.name) await channel.assertQueue(queue, streamFlags(this.settings));
-      if (via === "fanout") await channel.assertExchange(exchange, "fanout", fanoutExchangeFlags(this.settings));
+      if (via === "fanout") await declareFanoutExchange(channel, exchange, this.settings);
       await channel.bindQueue(queue, exchange, key);
     }
   }
@@ -168,7 +167,7 @@ export class Listener {
       if (route && cast) onMessage({ topic: route.topic, via: route.via, method: cast.method, args: cast.args });
     };
     // A stream holds the past as well.
-    const options = stream ? { arguments: { "x-stream-offset": "next" } } : OWN_QUEUE_CONSUMER;
+    const options = stream ? { arguments: { "x-stream-offset": "next" } } : this.inbox.consumer;
     return this.link.consume(queue, this.settings.prefetch || DEFAULT_PREFETCH, receive, options);
   }
 

@@ -11,6 +11,7 @@ export interface OwnQueue {
   /** The queue manager gives every session of this host the same name. */
   readonly reused: boolean;
   readonly options: Options.AssertQueue;
+  readonly consumer?: Options.Consume;
 }
 
 export function fanoutName(topic: string): string {
@@ -45,6 +46,8 @@ export function ownQueue(use: "reply" | "inbox", settings: MessagingSettings, gu
   return {
     name: prefix + (manager ? `${manager.hostname}:${manager.processname}:1` : newId()),
     reused: manager !== undefined,
+    // A mirror that takes over may lack messages, so that must end the consumer. A quorum queue refuses the argument.
+    consumer: quorum ? {} : { arguments: { "x-cancel-on-ha-failover": true } },
     options: {
       durable: quorum,
       // A dead inbox would collect the whole cloud's pushes. A reply queue stays: the server retries a missing one.
@@ -61,8 +64,16 @@ export function ownQueue(use: "reply" | "inbox", settings: MessagingSettings, gu
   };
 }
 
-/** A mirror that takes over a queue may lack messages, so that must end the consumer. */
-export const OWN_QUEUE_CONSUMER: Options.Consume = { arguments: { "x-cancel-on-ha-failover": true } };
+export async function declareFanoutExchange(
+  channel: Channel,
+  name: string,
+  settings: MessagingSettings,
+): Promise<void> {
+  await channel.assertExchange(name, "fanout", fanoutExchangeFlags(settings));
+  // The server remembers having declared an exchange. If our leaving auto-deleted it, the server's next push would
+  // fail, and with it that object's pushes in other versions to other hosts. A binding to itself keeps it there.
+  await channel.bindExchange(name, name, "");
+}
 
 /** Leaves the queue empty and without consumers. */
 export async function declareAfresh(channel: Channel, queue: OwnQueue): Promise<void> {
