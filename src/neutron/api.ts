@@ -29,6 +29,8 @@ export interface NeutronApi {
   updateDevices(update: DeviceUpdate): Promise<{ failed: readonly Uuid[] }>;
   /** Registers this host's endpoint, and returns the other hosts'. */
   tunnelSync(type: TunnelType, localIp: Ip): Promise<readonly Ip[]>;
+  /** The same, by host. */
+  tunnelEndpoints(type: TunnelType, localIp: Ip): Promise<ReadonlyMap<string, Ip>>;
   /** Has an answer for each id. */
   pullPorts(ids: Iterable<Uuid>): Promise<ReadonlyMap<Uuid, Answer<Port>>>;
   pullNetworkPorts(networkId: Uuid): Promise<ReadonlyMap<Uuid, Answer<Port>>>;
@@ -71,12 +73,12 @@ const updateDeviceList: RpcMethod<
 
 const tunnelSync: RpcMethod<
   { tunnel_ip: Ip; tunnel_type: TunnelType; host: string },
-  { tunnels: { ip_address: Ip }[] }
+  { tunnels: { ip_address: Ip; host?: string | null }[] }
 > = {
   topic: PLUGIN_TOPIC,
   name: "tunnel_sync",
   version: "1.4",
-  reply: z.object({ tunnels: z.array(z.object({ ip_address: ip })) }),
+  reply: z.object({ tunnels: z.array(z.object({ ip_address: ip, host: z.string().nullish() })) }),
 };
 
 const getPortsByVnicTypeAndHost: RpcMethod<{ vnic_type: string; host: string }, { id: Uuid; status: string }[]> = {
@@ -133,6 +135,11 @@ export function createApi(host: string, send: Send): NeutronApi {
     async tunnelSync(type, localIp) {
       const { tunnels } = await call(tunnelSync, { tunnel_ip: localIp, tunnel_type: type, host });
       return tunnels.map((tunnel) => tunnel.ip_address).filter((peer) => peer !== localIp);
+    },
+
+    async tunnelEndpoints(type, localIp) {
+      const { tunnels } = await call(tunnelSync, { tunnel_ip: localIp, tunnel_type: type, host });
+      return new Map(tunnels.flatMap((it) => (it.host && it.ip_address !== localIp ? [[it.host, it.ip_address]] : [])));
     },
 
     async portsOnHost() {
