@@ -14,8 +14,8 @@ export interface Feature {
   obstacle?(port: Wiring): Obstacle | undefined;
   /** What the first write of flows still waits for. */
   lacks?(): string | undefined;
-  /** Writes what the flows will depend on. */
-  beforeFlows?(host: Host): Promise<void>;
+  /** Writes what the flows will depend on. Unless `intact`, br-int may have lost that too, as it may its flows. */
+  beforeFlows?(host: Host, intact: boolean): Promise<void>;
   parts?(host: Host): Part[];
   /** Writes the rest. Ports are called ready after this. */
   afterFlows?(host: Host): Promise<void>;

@@ -122,11 +122,10 @@ export class Planner {
     if (!this.adopted) this.adoptTags();
     const networks = new Map<string, LocalNetwork & { ports: Wiring[] }>();
     for (const plug of this.list) {
-      plug.network = undefined;
       const { wiring } = plug;
       if (wiring === undefined) continue;
       const key = networkKey(wiring);
-      const localVlan = this.localVlans.of(key) ?? this.allocate(key, view, inUse);
+      const localVlan = this.localVlans.of(key) ?? this.followSegment(wiring) ?? this.allocate(key, view, inUse);
       if (localVlan === undefined) {
         this.accept(plug, { kind: "refused", reason: "all 4,094 local VLANs of this host are in use" });
         continue;
@@ -182,6 +181,17 @@ export class Planner {
     });
     const lines = this.localVlans.adopt(claims).map(({ network, tag }) => `Network ${network} cannot keep tag ${tag}`);
     for (const line of new Set(lines)) this.world.log.warn(`${line}, which contradicts the tags of other ports`);
+  }
+
+  /** A network that moves to another provider VLAN keeps its local VLAN, and with it its tracked connections. */
+  private followSegment(wiring: Wiring): number | undefined {
+    const { networkId, segment } = wiring;
+    const before = this.list.find(({ network }) => network?.networkId === networkId)?.network;
+    if (segment.type !== "vlan" || before?.segment.type !== "vlan" || before.segment.physnet !== segment.physnet)
+      return undefined;
+    const key = networkKey(before);
+    const stillUsed = this.list.some((plug) => plug.wiring?.networkId === networkId && networkKey(plug.wiring) === key);
+    return stillUsed ? undefined : this.localVlans.rename(key, networkKey(wiring));
   }
 
   /** A number stays out of use for as long as any port or flow carries it. */

@@ -173,7 +173,8 @@ export class Reconciler {
     await rows.prepareBridges();
     await rows.seal(planner.plugs, (plug) => this.isToBeWired(plug, planned));
     await rows.prepareTunnels({ ...planned, view: rows.view });
-    for (const feature of features) await feature.beforeFlows?.({ ...planned, view: rows.view });
+    const intact = this.integration.inStep && this.flows.desired.setAside.size === 0;
+    for (const feature of features) await feature.beforeFlows?.({ ...planned, view: rows.view }, intact);
     // New rows have brought new ofports. Neutron ports that have arrived meanwhile are left to the next pass.
     const host = (this.host = { ...planned, view: rows.view });
     if (!this.integration.watch.connected) return;

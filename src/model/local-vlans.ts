@@ -34,6 +34,14 @@ export class LocalVlans {
     return this.byNetwork.get(network);
   }
 
+  /** Gives a network that has a new key the number that it had under the old one. */
+  rename(from: string, to: string): number | undefined {
+    const localVlan = this.byNetwork.get(from);
+    this.byNetwork.delete(from);
+    if (localVlan !== undefined) this.byNetwork.set(to, localVlan);
+    return localVlan;
+  }
+
   /** Counts upwards and wraps around, so that a number rests as long as it can. Absent when all are in use. */
   allocate(network: string, reserved: ReadonlySet<number>): number | undefined {
     const taken = new Set(this.byNetwork.values());

@@ -39,6 +39,15 @@ export function output(ofport: number): Action {
   return action(`output:${integerText(ofport)}`);
 }
 
+export function setQueue(queue: number): Action {
+  return action(`set_queue:${integerText(queue)}`);
+}
+
+/** At most one in a flow, and first. */
+export function meter(id: number): Action {
+  return action(`meter:${integerText(id)}`);
+}
+
 function lowHalf(register: Register): string {
   return `NXM_NX_${register.toUpperCase()}[0..15]`;
 }

@@ -7,7 +7,7 @@ import { carries, foreignPortParts, foreignPortsOf, type ForeignPort } from "./f
 import { part, type Owner, type Part } from "./part.js";
 import { innerOfport, patchesOf, patchFor } from "./patches.js";
 import { physicalParts } from "./physical.js";
-import { compilePort, portOwner } from "./ports.js";
+import { compilePort, portOwner, qosOwner } from "./ports.js";
 import { groupOwners, securityGroupParts } from "./security-groups.js";
 import {
   compileIntegration,
@@ -65,5 +65,5 @@ export function isStructural(owner: Owner): boolean {
 /** The owners without whose flows the port is not wired. */
 export function ownersBehind(host: Host, network: LocalNetwork, port: Wiring): Owner[] {
   const groups = port.groupIds.flatMap((id) => groupOwners(host, id));
-  return [portOwner(port), networkOwner(network), `${networkOwner(network)}/uplink`, ...groups];
+  return [portOwner(port), qosOwner(port), networkOwner(network), `${networkOwner(network)}/uplink`, ...groups];
 }

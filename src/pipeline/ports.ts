@@ -13,11 +13,15 @@ export function portOwner({ portId, ofport }: Wiring): Owner {
   return `port/${portId}/${ofport}`;
 }
 
+export function qosOwner(port: Wiring): Owner {
+  return `${portOwner(port)}/qos`;
+}
+
 function compileSending(int: Integration, { localVlan }: Lan, port: Wiring): Flow {
   const flow = flowsFor(int.name, "take the port's frames");
   const learn = port.protection === "none" ? [learnSender(int, port.ofport)] : [];
   const next = resubmit(port.protection === "none" ? Int.forward : Int.source);
-  const actions = [set(Reg.port, port.ofport), set(Reg.localVlan, localVlan), ...learn, next];
+  const actions = [set(Reg.port, port.ofport), set(Reg.localVlan, localVlan), ...learn, resubmit(Int.senderQos), next];
   return flow(Int.classify, 100, { in_port: port.ofport, vlan_tci: NO_VLAN_ID }, actions);
 }
 

@@ -67,7 +67,7 @@ export function compileIntegration({ name }: Integration): Flow[] {
     flow(Int.forward, 10, { [Reg.location]: Location.foreign }, [NORMAL]),
     flow(Int.forward, 0, {}, [commit, resubmit(Int.learned), resubmit(Int.switching)]),
     flow(Int.switching, 20, { [Reg.location]: Location.foreign }, [NORMAL]),
-    flow(Int.deliver, 0, {}, [commit, outputTo(Reg.port)]),
+    flow(Int.deliver, 0, {}, [commit, resubmit(Int.receiverQos), outputTo(Reg.port)]),
   ];
 }
 

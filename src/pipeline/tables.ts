@@ -22,6 +22,7 @@ export const Int = named({
   classify: 100,
   fromUplink: 102,
   fromRouter: 104,
+  senderQos: 106,
   source: 110,
   egress: 111,
   egressState: 112,
@@ -38,6 +39,8 @@ export const Int = named({
   rules: 143,
   commit: 150,
   deliver: 151,
+  receiverQos: 152,
+  meters: 160,
 });
 
 /** br-tun, in Neutron's layout. */
@@ -66,6 +69,8 @@ export const Reg = {
   check: "reg0",
   /** The first 32 bits of the id of the rule that allowed the packet, or 0. */
   allowedBy: "reg1",
+  /** The id of the meter that the packet is to pass. */
+  meter: "reg3",
   /** The ofport of the port whose filter is being applied: first the sender's, then the receiver's. */
   port: "reg5",
   localVlan: "reg6",
