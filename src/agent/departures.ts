@@ -1,5 +1,6 @@
 // Ports that the server must be told are down.
 import { lastGood } from "../model/cloud.js";
+import type { Port } from "../model/objects.js";
 import type { BridgeRow, RowChange } from "../model/switch.js";
 import type { Uuid } from "../model/values.js";
 import { portIdsOf, vifsOn } from "../model/vif.js";
@@ -12,11 +13,17 @@ const ROLL_KEY = "holdfast-ports";
 const UNSETTLED = "unsettled";
 const BATCH = 10;
 
+/** It has no flows, and not for want of an answer. */
+function isTurnedAway({ wiring, obstacle }: Plug): boolean {
+  return wiring === undefined && obstacle !== undefined && obstacle.kind !== "unknown";
+}
+
 export class Departures {
   private present: ReadonlySet<Uuid> = new Set();
   private digest = 0n;
-  /** Unplugged, or perhaps so. */
-  private readonly left = new Set<Uuid>();
+  /** Unplugged, or perhaps so. The number tells a port that has left again from the departure that is being reported. */
+  private readonly left = new Map<Uuid, number>();
+  private departures = 0;
   /** Whether ports may have left while no agent was looking. */
   private unwatched = true;
   /** For a port that is here but not wired: the revision at which it was reported down. */
@@ -29,7 +36,7 @@ export class Departures {
     for (const id of this.present) {
       if (ids.has(id)) continue;
       toggle(id);
-      this.left.add(id);
+      this.leave(id);
     }
     for (const id of ids) if (!this.present.has(id)) toggle(id);
     this.present = ids;
@@ -50,52 +57,69 @@ export class Departures {
   /** Finds the ports that left while no agent ran. Returns whether there was anything to do. */
   async search(): Promise<boolean> {
     if (!this.unwatched) return false;
-    for (const id of await this.world.link.api.portsOnHost()) if (!this.present.has(id)) this.left.add(id);
+    for (const id of await this.world.link.api.portsOnHost()) if (!this.present.has(id)) this.leave(id);
     this.unwatched = false;
     return true;
   }
 
-  /** Reports one batch. Returns whether there was anything to do. */
+  /** Reports one batch. Returns whether that got anywhere. */
   async report(plugs: () => readonly Plug[]): Promise<boolean> {
-    const { link, log, ovsdb, settings } = this.world;
-    const refused = plugs()
-      .filter((plug) => this.isWronglyActive(plug))
-      .slice(0, BATCH);
+    const { link, log } = this.world;
     const left = [...this.left].slice(0, BATCH);
-    const refusedIds = portIdsOf(refused.map(({ vif }) => vif));
-    if (left.length + refused.length === 0) return false;
+    const unwired = plugs()
+      .flatMap((plug) => this.wronglyActive(plug) ?? [])
+      .slice(0, BATCH);
+    const ids = new Set([...left.map(([id]) => id), ...unwired.map(({ port }) => port.id)]);
+    if (ids.size === 0) return false;
 
     // Asked afresh: a DOWN for a port that has migrated away would cut it off from the Python agent's guests.
-    const revisions = refused.map((plug) => [plug, lastGood(plug.answer)?.revision ?? 0] as const);
-    const answers = await link.api.pullPorts([...new Set([...left, ...refusedIds])]);
-    const plugged = portIdsOf([...(ovsdb.view?.bridges.values() ?? [])].flatMap(vifsOn));
-    const wired = portIdsOf(plugs().flatMap(({ wiring, vif }) => (wiring ? vif : [])));
-    const down = [...answers].flatMap(([id, answer]) => {
-      if (answer.kind !== "found" || wired.has(id) || (plugged.has(id) && !refusedIds.has(id))) return [];
-      const port = answer.value;
-      const ours = isDistributed(port) || isSwitched(activeBinding(port) ?? { vifType: "" });
-      return ours && (statusOn(settings.host, port) ?? "DOWN") !== "DOWN" ? id : [];
-    });
-    const { failed } =
-      down.length > 0
-        ? await link.api.updateDevices({ up: [], down, refreshTunnels: false })
-        : { failed: [] as readonly Uuid[] };
+    const answers = await link.api.pullPorts(ids);
+    const served = this.served(plugs());
+    const down = [...answers].flatMap(([id, answer]) =>
+      answer.kind === "found" && !served.has(id) && this.isUpHere(answer.value) ? id : [],
+    );
+    const failed = await this.tell(down);
     for (const id of down) if (!failed.includes(id)) log.info(`Port ${id} is reported down`);
-    for (const id of left) this.left.delete(id);
-    for (const [plug, revision] of revisions) this.reportedAt.set(plug, revision);
+
+    for (const [id, departure] of left) if (this.left.get(id) === departure) this.left.delete(id);
+    for (const { plug, port } of unwired) if (!failed.includes(port.id)) this.reportedAt.set(plug, port.revision);
     // They go to the back of the line, so that they hold up no other port.
-    for (const id of failed) this.left.add(id);
-    for (const plug of refused) if (failed.some((id) => id === plug.vif.portId)) this.reportedAt.delete(plug);
-    return failed.length < left.length + refused.length;
+    for (const id of failed) this.leave(id);
+    return failed.length < ids.size;
   }
 
   get owing(): boolean {
     return this.left.size > 0;
   }
 
-  private isWronglyActive(plug: Plug): boolean {
-    const port = plug.obstacle?.kind === "refused" ? lastGood(plug.answer) : undefined;
-    if (port === undefined || this.reportedAt.get(plug) === port.revision) return false;
-    return statusOn(this.world.settings.host, port) === "ACTIVE";
+  private leave(id: Uuid): void {
+    this.left.set(id, ++this.departures);
+  }
+
+  /** Returns the ports that the server failed to take as down. */
+  private async tell(down: readonly Uuid[]): Promise<readonly Uuid[]> {
+    if (down.length === 0) return [];
+    return (await this.world.link.api.updateDevices({ up: [], down, refreshTunnels: false })).failed;
+  }
+
+  /** The ports that are wired or may be at any moment, and those that are on somebody else's bridge. */
+  private served(plugs: readonly Plug[]): Set<Uuid> {
+    const { ovsdb, settings } = this.world;
+    const others = [...(ovsdb.view?.bridges.values() ?? [])].filter(
+      ({ name }) => name !== settings.bridges.integration,
+    );
+    return portIdsOf([...plugs.flatMap((plug) => (isTurnedAway(plug) ? [] : plug.vif)), ...others.flatMap(vifsOn)]);
+  }
+
+  private isUpHere(port: Port): boolean {
+    const binding = activeBinding(port);
+    const ours = isDistributed(port) || (binding !== undefined && isSwitched(binding));
+    return ours && (statusOn(this.world.settings.host, port) ?? "DOWN") !== "DOWN";
+  }
+
+  private wronglyActive(plug: Plug): { plug: Plug; port: Port } | undefined {
+    const port = isTurnedAway(plug) ? lastGood(plug.answer) : undefined;
+    if (port === undefined || this.reportedAt.get(plug) === port.revision) return undefined;
+    return statusOn(this.world.settings.host, port) === "ACTIVE" ? { plug, port } : undefined;
   }
 }

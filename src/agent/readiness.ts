@@ -57,6 +57,10 @@ export function isEffective({ wiring, network, obstacle, effective }: Plug): boo
   );
 }
 
+function hasAnotherVersionsMark({ version, interface: { externalIds } }: Vif): boolean {
+  return (externalIds[Key.installedVersion] ?? version) !== version;
+}
+
 function hasTrueMark({ vif, wiring, markHolds }: Plug): boolean {
   return markHolds && isMarked(vif) && vif.interface.externalIds[Key.installedVersion] === wiring?.version;
 }
@@ -74,8 +78,9 @@ export function stateOf(plug: Plug): PortState {
 /** Before the server has spoken, a mark is as true as the flows that it vouches for. */
 export function markWithdrawal(plug: Plug): RowChange | undefined {
   const { vif, wiring, obstacle } = plug;
-  const undecided = plug.markHolds && wiring === undefined && obstacle?.kind !== "refused";
-  if (!isMarked(vif) || undecided || (wiring && hasTrueMark(plug))) return undefined;
+  const undecided = wiring === undefined && obstacle?.kind !== "refused";
+  const stands = undecided ? plug.markHolds && !hasAnotherVersionsMark(vif) : wiring !== undefined && hasTrueMark(plug);
+  if (!isMarked(vif) || stands) return undefined;
   const externalIds = { [Key.installed]: null, [Key.installedAt]: null, [Key.installedVersion]: null };
   return { kind: "edit-interface", interface: vif.interface.uuid, edit: { externalIds } };
 }

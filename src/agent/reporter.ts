@@ -1,40 +1,43 @@
 // Tells the server which ports are up and down, and asks it for tunnel peers. It runs beside the reconciler, so that a
 // slow server never delays the switch. One call at a time keeps each port's reports in order.
 import { lastGood } from "../model/cloud.js";
-import { isTunnel, tunnelKey, type TunnelSegment } from "../model/host.js";
+import type { Role } from "../model/host.js";
 import type { Port } from "../model/objects.js";
 import type { Uuid } from "../model/values.js";
-import { activeBinding, isDistributed, isSwitched, statusOn } from "../model/wiring.js";
+import { isBoundToStay, statusOn } from "../model/wiring.js";
 import type { Departures } from "./departures.js";
-import { reviewTable } from "./fdb-review.js";
 import { isUnreported, upNote } from "./notes.js";
 import type { Peers } from "./peers.js";
 import { describePlug, type Planner } from "./planner.js";
 import { isEffective, type Plug } from "./readiness.js";
+import { REST_MS, Rests } from "./rests.js";
+import { TableRequests, type TableRequest } from "./table-requests.js";
 import type { World } from "./world.js";
 
 /** The server takes about 150 ms for each port, and a port that is plugged meanwhile waits for the batch. */
 const BATCH = 10;
-const RETRY_MS = 5000;
-const TABLE_TRIES = 3;
+const BACKGROUND_BATCH = 5;
 
+/** What could be said of a port now. It is true only until the next wait, which gives the port time to change. */
 interface Report {
   readonly plug: Plug;
   readonly port: Port;
   readonly note: string;
 }
 
-interface Question extends Report {
-  readonly segment: TunnelSegment;
-}
+const plugsOf = (reports: readonly Report[]): Plug[] => reports.map(({ plug }) => plug);
+const idsOf = (reports: readonly Report[]): Uuid[] => reports.map(({ port }) => port.id);
+const inRole = (role: Role, plugs: readonly Plug[]): Plug[] => plugs.filter(({ wiring }) => wiring?.role === role);
 
 export class Reporter {
   /** The port's revision at its last up report. A port that stays DOWN, as for DHCP, is not reported in a loop. */
   private readonly reportedAt = new WeakMap<Plug, number>();
+  /** Their ports have been pulled since they were plugged. */
   private readonly verified = new WeakSet<Plug>();
-  /** Ports, networks and tunnel types whose last call failed, until they may be tried again. */
-  private readonly resting = new Set<string>();
-  private readonly tableTries = new Map<string, number>();
+  /** Their ports have been pulled since they were first refused. */
+  private readonly appealed = new WeakSet<Plug>();
+  private readonly rests: Rests;
+  private readonly tables: TableRequests;
 
   constructor(
     private readonly world: World,
@@ -42,7 +45,10 @@ export class Reporter {
     private readonly peers: Peers,
     private readonly departures: Departures,
     private readonly wake: (afterMs?: number) => void,
-  ) {}
+  ) {
+    this.rests = new Rests(() => wake());
+    this.tables = new TableRequests(world, peers, this.rests);
+  }
 
   /** Brings each plug's `reportDue` up to date. */
   review(): void {
@@ -54,64 +60,143 @@ export class Reporter {
 
   /** The server is back, so whatever failed may be tried at once. */
   resume(): void {
-    this.resting.clear();
+    this.rests.clear();
   }
 
-  /** Whether a network lacks a table that can be asked for. */
+  /** Whether a network lacks a table that can be had. */
   get awaitsTables(): boolean {
-    return this.planner.plugs.some(
-      (plug) => this.tableNeededBy(plug) !== undefined && this.reportOf(plug) !== undefined,
-    );
+    return this.tableRequests(plugsOf(this.reportsOf(this.planner.plugs))).length > 0;
   }
 
   /** Does the most urgent thing. Returns whether there was one. */
   async step(): Promise<boolean> {
-    const { link, settings } = this.world;
-    const type = this.peers.unregistered.find((name) => !this.resting.has(name));
-    if (type && settings.tunnels) {
-      const { localIp } = settings.tunnels;
-      await this.attempt(
-        [type],
-        this.peers.register(type, () => link.api.tunnelSync(type, localIp)),
-      );
-      return true;
-    }
-    const reports = this.planner.plugs
-      .flatMap((plug) => this.reportOf(plug) ?? [])
-      .filter(({ port }) => !this.resting.has(port.id));
-    const due = reports.filter((report) => this.isDue(report));
-    // Somebody is waiting for these. A port that another agent has reported can wait itself.
-    const urgent = due.filter(({ plug, port }) => plug.note !== undefined || statusOn(settings.host, port) === "DOWN");
-    const askers = this.askers([...urgent, ...due, ...reports]);
-    const batch = urgent.length > 0 ? urgent.slice(0, BATCH) : due.slice(0, BATCH / 2);
-    if (askers.length > 0)
-      await this.attempt(
-        askers.map(({ port }) => port.networkId),
-        this.askForTables(askers),
-      );
-    else
-      await this.attempt(
-        batch.map(({ port }) => port.id),
-        this.reportUp(batch, false),
-      );
-    if ((await this.departures.report(() => this.planner.plugs)) || askers.length + batch.length > 0) return true;
-    if (this.departures.owing) this.wake(RETRY_MS);
+    this.appealRefusals();
+    if (await this.register()) return true;
+    // Ups and downs take turns, so that a long line of either does not hold up the other.
+    const arrivals = await this.reportArrivals();
+    const departures = await this.departures.report(() => this.planner.plugs);
+    if (arrivals || departures) return true;
+    if (this.departures.owing) this.wake(REST_MS);
     return this.departures.search();
   }
 
-  /** What could be said of a port now, if anything. */
+  /** A new plug may have been refused on its predecessor's record, and the push that replaces it may never come. */
+  private appealRefusals(): void {
+    const refused = this.planner.plugs.filter(
+      (plug) => plug.obstacle?.kind === "refused" && !plug.inherited && !this.appealed.has(plug),
+    );
+    for (const plug of refused) this.appealed.add(plug);
+    const ids = refused.flatMap(({ vif, answer }) =>
+      vif.interface.ofport === undefined ? [] : (lastGood(answer)?.id ?? []),
+    );
+    if (ids.length > 0) void this.world.mirror.refreshPorts(ids);
+  }
+
+  /** Registers this host's endpoint for one type of tunnel, if that is due. */
+  private async register(): Promise<boolean> {
+    const { link, settings } = this.world;
+    const type = this.peers.unregistered.find((name) => !this.rests.has(name));
+    const localIp = settings.tunnels?.localIp;
+    if (type === undefined || localIp === undefined) return false;
+    await this.rests.attempt([type], () => this.peers.register(type, () => link.api.tunnelSync(type, localIp)));
+    return true;
+  }
+
+  /** Gets the tables that are missing, or else reports one batch up. */
+  private async reportArrivals(): Promise<boolean> {
+    const reports = this.reportsOf(this.planner.plugs).filter(({ port }) => !this.rests.has(port.id));
+    const due = reports.filter((report) => this.isDue(report));
+    const urgent = due.filter((report) => this.isAwaited(report));
+    // A port that is to be reported anyway asks at no extra cost.
+    const requests = this.tableRequests(plugsOf([...urgent, ...due, ...reports]));
+    if (await this.getTables(requests.filter(({ networkId }) => !this.rests.has(networkId)))) return true;
+
+    const batch = urgent.length > 0 ? urgent.slice(0, BATCH) : due.slice(0, BACKGROUND_BATCH);
+    await this.rests.attempt(idsOf(batch), () => this.reportUp(plugsOf(batch), false));
+    return batch.length > 0;
+  }
+
+  /** A port that is bound here is the surest to be answered, and the target of a migration never is. */
+  private tableRequests(reportable: readonly Plug[]): TableRequest[] {
+    const incoming = inRole("incoming", this.planner.plugs).filter(isEffective);
+    return this.tables.wantedBy([...inRole("bound", reportable), ...inRole("standby", reportable), ...incoming]);
+  }
+
+  private async getTables(requests: readonly TableRequest[]): Promise<boolean> {
+    const localIp = this.world.settings.tunnels?.localIp;
+    if (requests.length === 0 || localIp === undefined) return false;
+    const incoming = requests.find(({ plug }) => plug.wiring?.role === "incoming");
+    if (incoming) {
+      await this.rests.attempt([incoming.networkId], () => this.tables.derive(incoming, localIp));
+      return true;
+    }
+    const batch = requests.slice(0, BATCH);
+    const askers = batch.map(({ plug }) => plug);
+    const networkIds = batch.map(({ networkId }) => networkId);
+    await this.rests.attempt(networkIds, () => this.tables.ask(batch, () => this.reportUp(askers, true)));
+    return true;
+  }
+
+  /** Returns the ports whose report the server accepted. */
+  private async reportUp(plugs: readonly Plug[], refreshTunnels: boolean): Promise<Set<Uuid>> {
+    const { link, log } = this.world;
+    await this.verify(plugs);
+    const lowered = await this.lowerLeftovers(plugs);
+    // Those are left to the next step, which finds them DOWN.
+    const reports = this.reportsOf(plugs.filter((plug) => !lowered.includes(plug)));
+    if (reports.length === 0) return new Set();
+
+    const { failed } = await link.api.updateDevices({ up: idsOf(reports), down: [], refreshTunnels });
+    for (const id of failed) {
+      log.warn(`The server failed to take port ${id} as up. It will be reported again`);
+      this.rests.add(id);
+    }
+    const accepted = reports.filter(({ port }) => !failed.includes(port.id));
+    for (const { plug, port, note } of accepted) {
+      const adopted = plug.inherited && plug.note === undefined;
+      if (plug.note !== note) log[adopted ? "debug" : "info"](`${describePlug(plug)} is reported up`);
+      if (plug.wiring) plug.note = note;
+      this.reportedAt.set(plug, port.revision);
+    }
+    return new Set(idsOf(accepted));
+  }
+
+  /** A new plug may have been wired from a record that is out of date, and then ACTIVE would be a lie. */
+  private async verify(plugs: readonly Plug[]): Promise<void> {
+    const doubtful = this.reportsOf(plugs).filter(({ plug }) => isUnreported(plug) && !this.verified.has(plug));
+    if (doubtful.length > 0) await this.world.mirror.refreshPorts(idsOf(doubtful));
+    for (const { plug } of doubtful) this.verified.add(plug);
+  }
+
+  /** Reports down the new plugs whose ports are still ACTIVE, and returns them. Nova waits for a change to ACTIVE. */
+  private async lowerLeftovers(plugs: readonly Plug[]): Promise<Plug[]> {
+    const { link, mirror, settings } = this.world;
+    const leftovers = this.reportsOf(plugs).filter(
+      ({ plug, port }) => isUnreported(plug) && statusOn(settings.host, port) === "ACTIVE",
+    );
+    if (leftovers.length === 0) return [];
+    const { failed } = await link.api.updateDevices({ up: [], down: idsOf(leftovers), refreshTunnels: false });
+    for (const id of failed) this.rests.add(id);
+    await mirror.refreshPorts(idsOf(leftovers));
+    // One DOWN is enough, even if a DHCP agent has turned the port ACTIVE again.
+    for (const { plug, port } of leftovers) if (!failed.includes(port.id)) plug.note = undefined;
+    return plugsOf(leftovers);
+  }
+
+  private reportsOf(plugs: readonly Plug[]): Report[] {
+    return plugs.flatMap((plug) => this.reportOf(plug) ?? []);
+  }
+
+  /** Nothing unless the port's flows are in effect, and neither the server nor the switch has said anything since. */
   private reportOf(plug: Plug): Report | undefined {
     const { settings, mirror, ovsdb } = this.world;
-    const { wiring, answer } = plug;
+    const { wiring, answer, effective } = plug;
     const port = lastGood(answer);
-    if (!wiring || !port || !isEffective(plug) || answer !== mirror.cloud.ports.get(port.id)) return undefined;
-    if (!this.planner.isCurrent(plug, ovsdb.view)) return undefined;
-    const binding = activeBinding(port);
-    if (wiring.role === "bound" && !isDistributed(port)) {
-      // A report from the source of a migration would tell Nova that the target is plugged.
-      const leaving = binding?.migratingTo !== undefined && binding.migratingTo !== settings.host;
-      if (binding === undefined || !isSwitched(binding) || leaving) return undefined;
-    }
+    if (!wiring || !port || !isEffective(plug)) return undefined;
+    if (answer !== mirror.cloud.ports.get(port.id) || !this.planner.isCurrent(plug, ovsdb.view)) return undefined;
+    // Nova takes any report of a migrating port to mean that the guest may run on the target, and send its RARP.
+    if (wiring.role === "bound" && !isBoundToStay(settings.host, port)) return undefined;
+    if (wiring.role === "incoming" && !effective?.reachable) return undefined;
     return { plug, port, note: upNote(plug.vif, wiring, settings) };
   }
 
@@ -120,117 +205,8 @@ export class Reporter {
     return plug.note !== note || (status !== "ACTIVE" && this.reportedAt.get(plug) !== port.revision);
   }
 
-  /** The server sends no table to the target of a migration. */
-  private tableNeededBy({ wiring }: Plug): TunnelSegment | undefined {
-    if (wiring === undefined || wiring.role === "incoming" || !isTunnel(wiring.segment)) return undefined;
-    return this.peers.needsTable(wiring.segment) ? wiring.segment : undefined;
-  }
-
-  /** The only way to ask for a network's table is to report one of its ports up. */
-  private askers(reports: readonly Report[]): Question[] {
-    const chosen = new Map<string, Question>();
-    const bound = reports.filter(({ plug }) => plug.wiring?.role === "bound");
-    for (const report of [...bound, ...reports]) {
-      const segment = this.tableNeededBy(report.plug);
-      if (!segment || this.resting.has(report.port.networkId) || chosen.has(tunnelKey(segment))) continue;
-      chosen.set(tunnelKey(segment), { ...report, segment });
-    }
-    return [...chosen.values()].slice(0, BATCH);
-  }
-
-  private async askForTables(askers: readonly Question[]): Promise<void> {
-    const questions = askers.map(({ port, segment }) => ({
-      port,
-      key: tunnelKey(segment),
-      finish: this.peers.beginQuestion(segment),
-    }));
-    const asked = await this.reportUp(askers, true);
-    // The server publishes a table before it replies, so the marker comes back behind every table that was sent.
-    if (asked.size > 0) await this.world.link.flushFdb();
-    for (const {
-      port: { id, networkId },
-      key,
-      finish,
-    } of questions) {
-      if (!asked.has(id)) continue;
-      await finish(async (inUse, received) => {
-        const table = await reviewTable(this.world, networkId, inUse, received);
-        const tries = (this.tableTries.get(key) ?? 0) + 1;
-        this.tableTries.delete(key);
-        if (table) return table;
-        if (tries === TABLE_TRIES) {
-          this.world.log.warn(`The server sends no l2population table for network ${networkId}. Its entries are kept`);
-          return inUse;
-        }
-        this.tableTries.set(key, tries);
-        this.rest(networkId);
-        return undefined;
-      });
-    }
-  }
-
-  /** Returns the ports whose report the server accepted. */
-  private async reportUp(wanted: readonly Report[], refreshTunnels: boolean): Promise<Set<Uuid>> {
-    const { link, mirror, log, settings } = this.world;
-    // A new port may have been wired from a record that is out of date, and then ACTIVE would be a lie.
-    const unverified = wanted.filter(({ plug }) => isUnreported(plug) && !this.verified.has(plug));
-    if (unverified.length > 0) await mirror.refreshPorts(unverified.map(({ port }) => port.id));
-    for (const { plug } of unverified) this.verified.add(plug);
-
-    // Nova waits for a change to ACTIVE, which a port that was plugged again would not make by itself.
-    const stale = this.stillTrue(wanted).filter(
-      ({ plug, port }) => isUnreported(plug) && statusOn(settings.host, port) === "ACTIVE",
-    );
-    const down = stale.map(({ port }) => port.id);
-    if (down.length > 0) {
-      for (const id of (await link.api.updateDevices({ up: [], down, refreshTunnels: false })).failed) this.rest(id);
-      // The port's revision moves, and the next step finds it DOWN.
-      await mirror.refreshPorts(down);
-      for (const { plug, port } of stale) if (!this.resting.has(port.id)) plug.note = undefined;
-    }
-
-    const reports = this.stillTrue(wanted).filter(({ port }) => !down.includes(port.id));
-    if (reports.length === 0) return new Set();
-    const { failed } = await link.api.updateDevices({
-      up: reports.map(({ port }) => port.id),
-      down: [],
-      refreshTunnels,
-    });
-    const accepted = reports.filter(({ port }) => !failed.includes(port.id));
-    for (const id of failed) {
-      log.warn(`The server failed to take port ${id} as up. It will be reported again`);
-      this.rest(id);
-    }
-    for (const { plug, port, note } of accepted) {
-      if (plug.note !== note)
-        log[plug.inherited && plug.note === undefined ? "debug" : "info"](`${describePlug(plug)} is reported up`);
-      if (plug.wiring) plug.note = note;
-      this.reportedAt.set(plug, port.revision);
-    }
-    return new Set(accepted.map(({ port }) => port.id));
-  }
-
-  /** Each wait gives a port time to change or to leave. */
-  private stillTrue(reports: readonly Report[]): Report[] {
-    return reports.flatMap(({ plug }) => this.reportOf(plug) ?? []);
-  }
-
-  /** What fails waits its turn, so that it holds up nothing else. */
-  private async attempt(subjects: readonly string[], work: Promise<unknown>): Promise<void> {
-    try {
-      await work;
-    } catch (error) {
-      for (const subject of subjects) this.rest(subject);
-      throw error;
-    }
-  }
-
-  private rest(id: string): void {
-    this.resting.add(id);
-    const retry = (): void => {
-      this.resting.delete(id);
-      this.wake();
-    };
-    setTimeout(retry, RETRY_MS * (0.5 + Math.random())).unref();
+  /** Nobody waits for a port that another agent has wired and reported. */
+  private isAwaited({ plug, port }: Report): boolean {
+    return plug.note !== undefined || statusOn(this.world.settings.host, port) === "DOWN";
   }
 }

@@ -40,6 +40,13 @@ export function isSwitched(binding: { readonly vifType: string }): boolean {
   return binding.vifType === "ovs" || binding.vifType === "vhostuser";
 }
 
+/** False while the port is being rebound, and on the source of a migration. */
+export function isBoundToStay(host: string, port: Port): boolean {
+  if (isDistributed(port)) return true;
+  const binding = activeBinding(port);
+  return binding?.host === host && isSwitched(binding) && (binding.migratingTo ?? host) === host;
+}
+
 function roleOf(port: Port, host: string): Role | Obstacle {
   if (isDistributed(port)) return "bound";
   const binding = activeBinding(port);
