@@ -20,6 +20,9 @@ mount -t sysfs -o ro sysfs sys
 mount -t cgroup2 cgroup sys/fs/cgroup
 mount -t tmpfs -o mode=755 dev dev
 cp -a /dev/{null,zero,full,random,urandom,tty} dev/
+mkdir dev/pts
+mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
+ln -s pts/ptmx dev/ptmx
 mount -t tmpfs -o mode=755 run run
 mkdir -p run/openvswitch run/lab machine
 mount --bind "$OVS_RUNDIR" run/openvswitch
