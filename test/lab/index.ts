@@ -1,4 +1,5 @@
 /** The lab: real Neutron, RabbitMQ, MariaDB and Open vSwitch in network namespaces. See docs/testing.md. */
+export * from "./agent-status.js";
 export * from "./api.js";
 export * from "./broker.js";
 export * from "./cloud.js";

@@ -8,13 +8,16 @@ export interface Patience {
   everyMs?: number;
 }
 
+/** In seconds. A shorter one makes a scenario fail sooner while it is being written. */
+const PATIENCE = Number(process.env.HOLDFAST_LAB_PATIENCE ?? 90);
+
 type Truthy<T> = Exclude<T, false | null | undefined | 0 | "">;
 
 /** Asks until the answer is truthy, and returns it. Without `everyMs` it asks less often as time passes. */
 export async function waitFor<T>(
   what: string,
   ask: () => T | Promise<T>,
-  { seconds = 90, everyMs }: Patience = {},
+  { seconds = PATIENCE, everyMs }: Patience = {},
 ): Promise<Truthy<T>> {
   const began = performance.now();
   for (;;) {
