@@ -1,4 +1,5 @@
-// What a start would change. It is given only the readers of the switch and the server, so it cannot write.
+// What a start would change. It runs only the parts of the agent that read, and none of its features, which write.
+import { UNALLOCATED } from "../agent/features/distributed-routing.js";
 import { readInheritance, type Inheritance } from "../agent/inheritance.js";
 import { thisMachine } from "../agent/machine.js";
 import { Peers } from "../agent/peers.js";
@@ -13,6 +14,8 @@ import type { Cloud } from "../model/cloud.js";
 import type { Host } from "../model/host.js";
 import type { Uuid } from "../model/values.js";
 import { liveTag, portIdsOf } from "../model/vif.js";
+import type { NeutronApi } from "../neutron/api.js";
+import { getDvrMacList } from "../neutron/dvr.js";
 import { Mirror } from "../neutron/mirror.js";
 import { withServer } from "../neutron/probe.js";
 import { LEARNED_COOKIE } from "../openflow/actions.js";
@@ -22,6 +25,7 @@ import { readSwitch } from "../ovsdb/ovsdb.js";
 import { bridgeNames } from "../pipeline/bridge-rows.js";
 import { compileHost, ownersBehind } from "../pipeline/compile.js";
 import { Desired } from "../pipeline/desired.js";
+import { distributedRoutingParts, type DvrMacs } from "../pipeline/distributed-routing.js";
 import { Exit, Failure } from "../status/protocol.js";
 import { pause } from "../util/backoff.js";
 import { plannedRows } from "./plan-rows.js";
@@ -31,8 +35,21 @@ import { show, type Format } from "./terminal.js";
 
 const PULL_TIMEOUT_MS = 120_000;
 
-function pull(settings: Settings, log: Log, ids: ReadonlySet<Uuid>): Promise<Cloud> {
-  const { firewall, host, qos } = settings;
+interface ServerSide {
+  readonly cloud: Cloud;
+  /** Absent without distributed routing. */
+  readonly dvrMacs: DvrMacs | undefined;
+}
+
+/** The agent would ask for a MAC of its own, which makes the server allocate one. */
+async function readDvrMacs(api: NeutronApi, host: string): Promise<DvrMacs> {
+  const list = await api.call(getDvrMacList, {});
+  const own = list.find((entry) => entry.host === host)?.mac ?? UNALLOCATED;
+  return { own, others: list.map(({ mac }) => mac).filter((mac) => mac !== own) };
+}
+
+function pull(settings: Settings, log: Log, ids: ReadonlySet<Uuid>): Promise<ServerSide> {
+  const { firewall, host, qos, distributedRouting } = settings;
   const securityGroups = firewall.driver === "openvswitch" && firewall.enabled;
   return withServer(settings, log, async (api) => {
     const mirror = new Mirror(host, api, log, { qos, securityGroups });
@@ -41,8 +58,9 @@ function pull(settings: Settings, log: Log, ids: ReadonlySet<Uuid>): Promise<Clo
     await Promise.race([mirror.resync(), pause(PULL_TIMEOUT_MS, over.signal)]);
     over.abort();
     mirror.stop();
-    if (mirror.fresh) return mirror.cloud;
-    throw new Failure(Exit.no, `The server has not described this host's ports within ${PULL_TIMEOUT_MS / 1000} s.`);
+    if (!mirror.fresh)
+      throw new Failure(Exit.no, `The server has not described this host's ports within ${PULL_TIMEOUT_MS / 1000} s.`);
+    return { cloud: mirror.cloud, dvrMacs: distributedRouting ? await readDvrMacs(api, host) : undefined };
   });
 }
 
@@ -81,8 +99,13 @@ function planPort({ vif, inherited, network, obstacle }: Plug): PortPlan {
   };
 }
 
-function notesOn(settings: Settings, { view }: Host, { damagedEntries }: Inheritance): string[] {
-  const { tunnels, distributedRouting, qos } = settings;
+function notesOn(
+  settings: Settings,
+  { view }: Host,
+  { damagedEntries }: Inheritance,
+  dvrMacs: DvrMacs | undefined,
+): string[] {
+  const { tunnels, qos } = settings;
   const notes: [boolean, string][] = [
     [
       findPythonAgent(settings, thisMachine) !== undefined,
@@ -94,10 +117,7 @@ function notesOn(settings: Settings, { view }: Host, { damagedEntries }: Inherit
       bridgeNames(settings).some((name) => !view.bridges.has(name)),
       "Flows that name a port which is yet to be made are not counted.",
     ],
-    [
-      distributedRouting,
-      "The flows of distributed routers are not worked out, since asking for them writes to the server. They show as removed, but a start installs them.",
-    ],
+    [dvrMacs?.own === UNALLOCATED, `The server has no DVR MAC for this host yet. ${UNALLOCATED} stands for it.`],
     [qos, "What QoS policies add is not worked out. Their flows show as removed, but a start installs them."],
   ];
   return notes.flatMap(([applies, note]) => (applies ? note : []));
@@ -114,11 +134,12 @@ async function makePlan(settings: Settings, log: Log): Promise<Plan> {
   const inheritance = await readInheritance({ settings, ofctl }, view);
   planner.inherit(inheritance);
   peers.inherit(inheritance.remotes, view, settings.bridges.tunnel);
-  planner.decide(view, await pull(settings, log, portIdsOf(planner.plugs.map(({ vif }) => vif))));
+  const { cloud, dvrMacs } = await pull(settings, log, portIdsOf(planner.plugs.map(({ vif }) => vif)));
+  planner.decide(view, cloud);
   const networks = planner.networks(view, inheritance.localVlans);
   const host = { settings, view, cloud: planner.cloud, networks, ...peers.plan(networks) };
   const desired = new Desired();
-  desired.update(compileHost(host));
+  desired.update([...compileHost(host), ...(dvrMacs ? distributedRoutingParts(host, dvrMacs) : [])]);
   for (const plug of planner.plugs) {
     const owner =
       plug.wiring &&
@@ -138,7 +159,7 @@ async function makePlan(settings: Settings, log: Log): Promise<Plan> {
     bridges,
     ports: planner.plugs.map(planPort),
     rows: plannedRows(host),
-    notes: notesOn(settings, host, inheritance),
+    notes: notesOn(settings, host, inheritance, dvrMacs),
   };
 }
 

@@ -20,9 +20,9 @@ function reloaderOf(sources: Sources, initial: LogSettings, log: ManagedLog): ()
     const { settings, problems } = loadConfig(sources);
     current = settings?.log ?? current;
     log.reconfigure(current);
-    if (settings) return log.info("Read the log options again. All others take a restart");
     for (const problem of problems) log.warn(describeProblem(problem));
-    log.warn("The configuration has mistakes, so the log options stay as they were");
+    if (settings) log.info("Read the log options again. All others take a restart");
+    else log.warn("The configuration has mistakes, so the log options stay as they were");
   };
 }
 

@@ -68,16 +68,20 @@ async function catchUp({ world: { ovsdb } }: Agent): Promise<void> {
 async function answer(agent: Agent, asked: Request, send: Send, hungUp: AbortSignal): Promise<void> {
   switch (asked.ask) {
     case "status":
-      return send(statusOf(agent));
+      send(statusOf(agent));
+      return;
     case "ports": {
       const { phase } = agent;
       const plugs = asked.port === undefined ? agent.planner.plugs : findPlugs(agent, asked.port);
-      return send(plugs.map((plug) => portStatusOf(plug, phase)).sort((a, b) => a.id.localeCompare(b.id)));
+      send(plugs.map((plug) => portStatusOf(plug, phase)).sort((a, b) => a.id.localeCompare(b.id)));
+      return;
     }
     case "flows":
-      return send(await listFlows(agent, asked.port));
+      send(await listFlows(agent, asked.port));
+      return;
     case "trace":
-      return send(await trace(agent, asked));
+      send(await trace(agent, asked));
+      return;
     case "resync":
       if (agent.phase.name === "holding")
         throw new Failure(Exit.no, `The agent is holding, and will sync by itself when it can: ${agent.phase.reason}.`);

@@ -84,9 +84,10 @@ export class Client {
         rest = lines.pop() ?? "";
         for (const line of lines) {
           const reply = JSON.parse(line) as Reply<AnswerTo<R>>;
-          if ("error" in reply) return end(new Failure(reply.exitCode, reply.error));
-          if (listener(reply.answer)) return end("satisfied");
-          allow(0);
+          if ("error" in reply) end(new Failure(reply.exitCode, reply.error));
+          else if (listener(reply.answer)) end("satisfied");
+          else allow(0);
+          if (socket.destroyed) return;
         }
       });
       socket.on("error", (error) => {

@@ -49,7 +49,8 @@ export class StatusSocket {
     return this.listen(async (draft) => {
       for (;;) {
         try {
-          return linkSync(draft, this.path);
+          linkSync(draft, this.path);
+          return;
         } catch (error) {
           if (codeOf(error) !== "EEXIST") throw error;
         }

@@ -1,5 +1,6 @@
 // What systemd is told, and when.
 import type { Agent, Phase } from "../agent/agent.js";
+import { pause } from "../util/backoff.js";
 import type { Notifier } from "./notify.js";
 import { isLive } from "./snapshot.js";
 
@@ -16,13 +17,13 @@ type Watched = Pick<Agent, "phase" | "busySince"> & {
   off(event: "change", listener: () => void): unknown;
 };
 
-export function describePhase({ name, reason }: Phase): string {
+function describePhase({ name, reason }: Phase): string {
   return name === "in-sync" ? "In sync" : `${name === "holding" ? "Holding" : "Syncing"}: ${reason}`;
 }
 
 /** Time is counted in ticks, so that a step of the clock at boot changes nothing. */
 export class Supervision {
-  private readonly timers: NodeJS.Timeout[] = [];
+  private readonly stopping = new AbortController();
   private ready = false;
   private runningMs = 0;
   /** What the start has been doing, and since when. */
@@ -30,19 +31,19 @@ export class Supervision {
 
   constructor(
     private readonly agent: Watched,
-    private readonly notifier: Omit<Notifier, never>,
+    private readonly notifier: Pick<Notifier, keyof Notifier>,
   ) {}
 
   start(): void {
     const { watchdogIntervalMs } = this.notifier;
     this.agent.on("change", this.onChange);
-    this.timers.push(setInterval(() => this.tick(), TICK_MS));
-    if (watchdogIntervalMs !== undefined) this.timers.push(setInterval(() => this.feed(), watchdogIntervalMs));
+    void this.every(TICK_MS, () => this.tick());
+    if (watchdogIntervalMs !== undefined) void this.every(watchdogIntervalMs, () => this.feed());
   }
 
   stop(): void {
     this.agent.off("change", this.onChange);
-    for (const timer of this.timers) clearInterval(timer);
+    this.stopping.abort();
   }
 
   /** READY also ends a start, so a reload during one is not announced. */
@@ -55,6 +56,15 @@ export class Supervision {
   private readonly onChange = (): void => {
     if (this.agent.phase.name === "in-sync") this.becomeReady();
   };
+
+  private async every(ms: number, work: () => void): Promise<void> {
+    const { signal } = this.stopping;
+    for (;;) {
+      await pause(ms, signal);
+      if (signal.aborted) return;
+      work();
+    }
+  }
 
   private tick(): void {
     this.runningMs += TICK_MS;

@@ -77,8 +77,9 @@ export function parseTrace(text: string): TraceText {
       const step = ownerOf(open, line);
       const [, note] = /^ *(?:->|>>+) (.*)/.exec(line) ?? [];
       const [, ofport] = /^output:(\d+)$/.exec(step?.actions.at(-1) ?? "") ?? [];
-      if (note === undefined) step?.actions.push(line.trim());
-      else step?.notes.push(note);
+      if (note !== undefined) step?.notes.push(note);
+      // The empty list of actions inside a ct() is printed as a drop.
+      else if (line.trim() !== "drop" || step?.actions.length === 0) step?.actions.push(line.trim());
       if (step && ofport && /^output to \w+ tunnel/.test(note ?? ""))
         tunnels.push({ bridge: step.bridge, ofport: Number(ofport) });
     } else {

@@ -86,8 +86,8 @@ async function outputsOf({ world, reconciler }: Agent, { tunnels, datapathPorts 
   const known = datapathPorts.length > 0 ? parseDatapathPorts(await world.vswitchd.call("dpif/show")) : [];
   for (const { bridge, name, number } of known) {
     if (!datapathPorts.includes(number) || !reconciler.flows.bridges.has(bridge)) continue;
-    // All tunnels of one type share a port of the datapath.
-    if (bridge === world.settings.bridges.tunnel) continue;
+    // All tunnels of one type share a port of the datapath. And br-int's own port hears every flood, but leads nowhere.
+    if (bridge === world.settings.bridges.tunnel || name === world.settings.bridges.integration) continue;
     const row = view?.bridges.get(bridge)?.ports.get(name);
     const portId = (row && vifOf(row)?.claim) ?? null;
     outputs.push({ kind: portId === null ? "interface" : "port", bridge, interface: name, portId, peer: null });
@@ -129,7 +129,7 @@ export async function trace(agent: Agent, question: TraceQuestion): Promise<Trac
   const { settings, vswitchd } = agent.world;
   const plug = findPlug(agent, question.port);
   const { packet, family, flow, neighbour } = probeFor(agent, plug, question, reasonOf(plug, agent.phase));
-  // Given no packet to go with the flow, the switch learns nothing from this and sends nothing.
+  // Given no packet to go with the flow, the switch learns nothing from this, and delivers nothing.
   const command = ["ofproto/trace", settings.bridges.integration, flow] as const;
   const text = parseTrace(await vswitchd.call(...command));
   const filters = filtersOf(agent, text.steps, family);

@@ -39,6 +39,7 @@ function describePacket({ protocol, source, destination }: Packet): string {
 
 function describeOutput(output: Output): string {
   if (output.kind === "port") return `port ${output.portId ?? ""} (${output.interface})`;
+  if (output.interface === output.bridge) return `the host's own port on ${output.bridge}`;
   return output.kind === "tunnel"
     ? `tunnel to ${output.peer ?? ""} (${output.interface})`
     : `${output.interface} on ${output.bridge}`;
@@ -78,7 +79,8 @@ function mendFor({ filters, packet }: Trace): string | undefined {
 /** Steps that follow each other for one purpose are one line. */
 function briefSteps(steps: readonly TraceStep[]): string[][] {
   return steps.flatMap((step, i) => {
-    if (step.purpose !== null && steps[i + 1]?.purpose === step.purpose) return [];
+    const next = steps[i + 1];
+    if (step.purpose !== null && next?.purpose === step.purpose && next.bridge === step.bridge) return [];
     const what = step.purpose ?? `${step.match || "any"} -> ${step.actions}`;
     return [[step.bridge, tableOf(step), step.purpose !== null && step.actions === "drop" ? `${what}: DROP` : what]];
   });

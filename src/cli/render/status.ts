@@ -35,7 +35,13 @@ export function renderStatus(status: Status, now = Date.now()): string[] {
     ...(status.live ? [] : [["Loop", "STUCK"]]),
     ["Broker", describeConnection(broker, `connected to ${broker.address ?? ""}`)],
     ["Server", describeConnection(server, "answers")],
-    ["Switch", describeConnection(status.switch, `Open vSwitch ${status.switch.version ?? ""}`)],
+    [
+      "Switch",
+      describeConnection(
+        status.switch,
+        status.switch.version === null ? "answers" : `answers, Open vSwitch ${status.switch.version}`,
+      ),
+    ],
     ["Ports", describePorts(status)],
     ["Last sync", lastSync === null ? "none in this run" : `${since(lastSync)} ago`],
     ...(status.repairs > 0 ? [["Repairs", `${count(status.repairs, "change")} by others undone: see the log`]] : []),
