@@ -1,4 +1,5 @@
 import type { Ip, Mac, Uuid } from "../model/values.js";
+import { OFPORT_LOCAL } from "../model/vif.js";
 import type { Register, Table, WideRegister } from "./flow.js";
 import { cookieText, integerText, scalarText, VLAN_PRESENT, wideText } from "./flow.js";
 
@@ -36,7 +37,7 @@ export function resubmit(table: Table): Action {
 }
 
 export function output(ofport: number): Action {
-  return action(`output:${integerText(ofport)}`);
+  return action(ofport === OFPORT_LOCAL ? "LOCAL" : `output:${integerText(ofport)}`);
 }
 
 export function setQueue(queue: number): Action {

@@ -21,6 +21,7 @@ type Fields = Record<"in_port" | "tun_id" | "dl_vlan" | "dl_type" | "nw_proto" |
   Record<WideRegister, Uuid | 0> &
   Record<"dl_src" | "dl_dst" | "arp_tha", Mac | Masked<Mac>> &
   Record<`${"" | "ct_"}${"nw" | "ipv6"}_${"src" | "dst"}` | "arp_spa" | "arp_tpa" | "nd_target", Cidr> &
+  Record<"ip_frag", "later"> &
   Record<"ct_state", readonly CtFlag[]>;
 
 /** Open vSwitch's own field names. A field that is `undefined` matches anything. */
