@@ -1,4 +1,4 @@
-// Asking whether neutron-server is there. A probe declares nothing and writes nothing.
+// Asking whether neutron-server is there. A probe makes no exchange and writes nothing.
 import { z } from "zod";
 import type { Settings } from "../config/settings.js";
 import type { Log } from "../log/log.js";
@@ -6,7 +6,7 @@ import { CallTimeout, NoServer, openSession, RemoteError } from "../messaging/se
 import { pause } from "../util/backoff.js";
 import { createApi, type NeutronApi } from "./api.js";
 import { REPORTS_TOPIC } from "./report.js";
-import { type Call, isRpcFailure, orFailure, type RpcMethod } from "./rpc.js";
+import { type Call, isRpcFailure, orFailure, PLUGIN_TOPIC, type RpcMethod } from "./rpc.js";
 
 const hasAliveNeutronServer: RpcMethod<Record<string, never>, boolean> = {
   topic: REPORTS_TOPIC,
@@ -63,6 +63,8 @@ export async function withServer<T>(
     const api = createApi(settings.host, (request, options) => session.call(request, options));
     const reason = await probe(api.call, COMMAND_TIMEOUT_MS);
     if (reason !== undefined) throw new NoServer(`the broker at ${session.broker} is up, but ${reason}`);
+    // With no subscription this takes no message. It finds the exchange flags that would keep an agent holding.
+    await session.listen([], () => undefined, PLUGIN_TOPIC);
     return await work(api, session.broker);
   } finally {
     await session.close();
