@@ -3,11 +3,13 @@ import type { Release } from "./place.js";
 
 /** Roughly how long each file takes. A wrong figure costs only balance. */
 const SECONDS: Record<string, number> = {
-  lab: 25,
-  connect: 50,
-  restart: 40,
-  outage: 60,
+  lab: 30,
+  connect: 85,
+  restart: 55,
+  outage: 80,
   neutron: 20,
+  "messaging/cluster": 80,
+  "messaging/session": 70,
   "switch/ofctl": 8,
   "switch/ovsdb": 8,
   "switch/vswitchd": 8,

@@ -81,7 +81,6 @@ describe("a host with the Python agent's flows for distributed routing, while th
 
   it("is not cut off by starting holdfast", async () => {
     const flows = await host.allFlows();
-    host.configure({ agent: { enable_distributed_routing: false } });
     lab.expectUndisturbed(await lab.watch([[outside, guest]], () => restartIntoHolding(host, "SIGKILL")));
     expect(await host.allFlows()).to.deep.equal(flows);
   });
