@@ -29,6 +29,9 @@ const SIDES = {
 } as const;
 export const DIRECTIONS = ["ingress", "egress"] as const;
 
+/** Set in every rule's tag, so that passing takes a flow that matches, and a missing flow drops. */
+export const ALLOWED = 1;
+
 const DHCP_PORTS = { 4: { client: 68, server: 67 }, 6: { client: 546, server: 547 } } as const;
 
 export function dhcpMatch(family: Family, from: "client" | "server"): Match {
@@ -67,17 +70,22 @@ function compileSide(bridge: string, side: Direction): Flow[] {
   const { start, tracked, state, verdict, next } = SIDES[side];
   const opposite = side === "egress" ? "ingress" : "egress";
   const conntrack = flowsFor(bridge, "track connections");
+  const tail = flowsFor(bridge, "a later fragment of a reply");
   const decide = flowsFor(bridge, "apply the security groups");
   return [
     ...FAMILIES.map((family) => conntrack(start, 10, ipMatch(family), [track(Reg.localVlan, tracked)])),
     flowsFor(bridge, "not IP, and not a permitted ethertype")(start, 0, {}, []),
     conntrack(tracked, OVERRIDE, {}, [resubmit(state)]),
     flowsFor(bridge, "conntrack finds the packet invalid")(state, 100, { ct_state: ["+trk", "+inv"] }, []),
+    // The userspace datapath hands back fragments, and only the first has the ports. The rest are no use without it.
+    ...FAMILIES.map((family) =>
+      tail(state, 95, { ct_state: ["+trk", "+rpl"], ...ipMatch(family), ip_frag: "later" }, [resubmit(next)]),
+    ),
     decide(state, 90, { ct_state: ["+trk", "+rpl"] }, judge(side, Check[opposite] | Check.origin)),
     decide(state, 80, { ct_state: ["+trk", "+rel"] }, judge(side, Check[side] | Check.origin)),
     decide(state, 0, {}, judge(side, Check[side])),
-    flowsFor(bridge, "no rule allows the packet")(verdict, 10, { [Reg.allowedBy]: 0 }, []),
-    decide(verdict, 0, {}, [resubmit(next)]),
+    decide(verdict, 10, { [Reg.allowedBy]: { value: ALLOWED, mask: ALLOWED } }, [resubmit(next)]),
+    flowsFor(bridge, "no rule allows the packet")(verdict, 0, {}, []),
   ];
 }
 

@@ -1,10 +1,10 @@
 // Other people's ports on br-int: hand-tagged, third-party and LOCAL. They are switched by NORMAL, as under the Python
 // agent. Each is let in by its ofport, because a port that the agent has not seen may be an unwired guest.
-import type { Host, HostSettings } from "../model/host.js";
+import type { Host, HostSettings, LocalNetwork } from "../model/host.js";
 import type { PortRow } from "../model/switch.js";
 import { DEAD_VLAN, OFPORT_LOCAL, vifOf } from "../model/vif.js";
-import { copyVlanTo, NORMAL, resubmit, set } from "../openflow/actions.js";
-import { flowsFor, NO_VLAN_ID, TAGGED, type Flow } from "../openflow/flow.js";
+import { NORMAL, output, resubmit, set, tag, UNTAG } from "../openflow/actions.js";
+import { flowsFor, NO_VLAN_ID, type Flow } from "../openflow/flow.js";
 import { part, type Part } from "./part.js";
 import { learnSender, type Integration } from "./switching.js";
 import { Int, Location, Reg } from "./tables.js";
@@ -16,6 +16,8 @@ export interface ForeignPort {
   readonly tag?: number;
   /** The VLANs that it carries tagged. */
   readonly trunks: readonly number[] | "all";
+  /** Its `vlan_mode`, or the one that its tag implies. */
+  readonly mode: string;
 }
 
 /** What a removed mapping or tunnel type has left behind. Switching it would join two physical networks. */
@@ -32,6 +34,7 @@ export function foreignPortsOf({ view, settings }: Host, uplinks: ReadonlySet<st
     const trunks = row.trunks.length > 0 ? row.trunks : "all";
     found.push({
       name: row.name,
+      mode,
       ofports: row.interfaces.flatMap(({ ofport }) => ofport ?? []),
       tag: mode === "trunk" ? undefined : row.tag,
       trunks: mode === "access" || mode === "dot1q-tunnel" ? [] : trunks,
@@ -46,28 +49,48 @@ export function carries({ ofports, tag, trunks }: ForeignPort, vlan: number): bo
   return !ofports.includes(OFPORT_LOCAL) && (trunks === "all" || trunks.includes(vlan));
 }
 
-function compileForeignPort(int: Integration, port: ForeignPort, onFlatNetwork: boolean): Flow[] {
-  const flow = flowsFor(int.name, "let in a port that is not Neutron's");
-  const learn = learnSender(int, Location.foreign);
-  const throughFilters = [set(Reg.location, Location.foreign), resubmit(Int.forward)];
-  return port.ofports.flatMap((in_port) => {
-    const flows = [flow(Int.classify, 50, { in_port }, [NORMAL])];
-    if (port.trunks.length > 0) {
-      const actions = [copyVlanTo(Reg.localVlan), learn, ...throughFilters];
-      flows.push(flow(Int.classify, 60, { in_port, vlan_tci: TAGGED }, actions));
-    }
-    if (port.tag !== undefined) {
-      // The Python agent applies a guest's ingress rules to an access port's frames on flat networks alone.
-      const actions = [set(Reg.localVlan, port.tag), learn, ...(onFlatNetwork ? throughFilters : [NORMAL])];
-      flows.push(flow(Int.classify, 70, { in_port, vlan_tci: NO_VLAN_ID }, actions));
-    }
-    return flows;
+/** The frames that go through the guests' filters pass NORMAL by, so it would flood the answers to them. */
+function compileAnswers(int: Integration, ofport: number, port: ForeignPort, localVlans: readonly number[]): Flow[] {
+  const flow = flowsFor(int.name, "send a port that is not Neutron's its frames");
+  return localVlans.map((vlan) => {
+    const match = { [Reg.localVlan]: vlan, [Reg.location]: ofport };
+    const bare = vlan === port.tag && port.mode !== "native-tagged";
+    return flow(Int.switching, 20, match, [bare ? UNTAG : tag(vlan), output(ofport)]);
   });
 }
 
-export function foreignPortParts(host: Host, int: Integration, ports: readonly ForeignPort[]): Part[] {
+function compileForeignPort(int: Integration, port: ForeignPort, filteredVlans: readonly number[]): Flow[] {
+  const flow = flowsFor(int.name, "let in a port that is not Neutron's");
+  const [sole, ...bonded] = port.ofports;
+  // Only NORMAL can choose a member of a bond, or add the outer tag of a dot1q tunnel.
+  const direct = bonded.length === 0 && port.mode !== "dot1q-tunnel" ? sole : undefined;
+  const byNormal = direct === undefined ? [set(Reg.location, Location.foreign)] : [];
+  const throughFilters = [learnSender(int, direct ?? Location.foreign), ...byNormal, resubmit(Int.forward)];
+  const flows = port.ofports.flatMap((in_port) => {
+    const untagged = (vlan: number): Flow => {
+      const next = filteredVlans.includes(vlan) ? throughFilters : [learnSender(int, Location.foreign), NORMAL];
+      return flow(Int.classify, 70, { in_port, vlan_tci: NO_VLAN_ID }, [set(Reg.localVlan, vlan), ...next]);
+    };
+    const tagged = (vlan: number): Flow =>
+      flow(Int.classify, 60, { in_port, dl_vlan: vlan }, [set(Reg.localVlan, vlan), ...throughFilters]);
+    return [
+      flow(Int.classify, 50, { in_port }, [NORMAL]),
+      ...(port.trunks.length > 0 ? filteredVlans.map(tagged) : []),
+      ...(port.tag === undefined ? [] : [untagged(port.tag)]),
+    ];
+  });
+  return direct === undefined ? flows : [...flows, ...compileAnswers(int, direct, port, filteredVlans)];
+}
+
+/** The Python agent applies a guest's ingress rules to a trunk's frames, and to an access port's on flat networks alone. */
+function meetsFilters({ tag, trunks }: ForeignPort, { localVlan, segment }: LocalNetwork): boolean {
+  if (tag === localVlan) return segment.type === "flat";
+  return trunks === "all" || trunks.includes(localVlan);
+}
+
+export function foreignPortParts({ networks }: Host, int: Integration, ports: readonly ForeignPort[]): Part[] {
   return ports.map((port) => {
-    const flat = host.networks.some(({ localVlan, segment }) => localVlan === port.tag && segment.type === "flat");
-    return part(`foreign-port/${port.name}`, compileForeignPort, int, port, flat);
+    const vlans = networks.flatMap((network) => (meetsFilters(port, network) ? network.localVlan : []));
+    return part(`foreign-port/${port.name}`, compileForeignPort, int, port, vlans);
   });
 }

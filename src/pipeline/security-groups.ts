@@ -3,10 +3,10 @@
 import { lastGood } from "../model/cloud.js";
 import type { Host } from "../model/host.js";
 import type { Direction, Member, Rule, SecurityGroup } from "../model/objects.js";
-import { familyOf, type Cidr, type Family, type Uuid } from "../model/values.js";
+import { familyOf, type Cidr, type Family, type Mac, type Uuid } from "../model/values.js";
 import { resubmit, set, setWide } from "../openflow/actions.js";
 import { addressMatch, flowsFor, ipMatch, portRange, Protocol, type Flow, type Match } from "../openflow/flow.js";
-import { DIRECTIONS } from "./firewall.js";
+import { ALLOWED, DIRECTIONS } from "./firewall.js";
 import { part, type Owner, type Part } from "./part.js";
 import { Check, Int, Reg } from "./tables.js";
 
@@ -27,7 +27,7 @@ const UNDECIDED = { [Reg.allowedBy]: 0 };
 
 /** What `Reg.allowedBy` holds once this rule has matched. */
 export function ruleTag(id: Uuid): number {
-  return parseInt(id.slice(0, 8), 16) || 1;
+  return (parseInt(id.slice(0, 8), 16) | ALLOWED) >>> 0;
 }
 
 export function groupOwner(id: Uuid): Owner {
@@ -43,7 +43,7 @@ function otherEnd(direction: Direction, view: View, cidr: Cidr): Match {
   return addressMatch(direction === "ingress" ? "src" : "dst", cidr, view === "origin" ? "ct_" : "");
 }
 
-function services({ protocol, min, max }: Rule, view: View): Match[] {
+function services({ family, protocol, min, max }: Rule, view: View): Match[] {
   const ofPacket = view === "packet";
   const base = ofPacket ? { nw_proto: protocol } : { ct_nw_proto: protocol };
   if (protocol === Protocol.icmp || protocol === Protocol.icmpv6) {
@@ -52,12 +52,14 @@ function services({ protocol, min, max }: Rule, view: View): Match[] {
   }
   const hasPorts = protocol === Protocol.tcp || protocol === Protocol.udp || protocol === Protocol.sctp;
   if (!hasPorts || !min || !max) return [base];
-  return portRange(min, max).flatMap((ports): Match[] => {
-    if (ofPacket) return [{ ...base, tp_dst: ports }];
-    // Not every conntrack knows SCTP's ports. Where it records none, the reply's source port stands in.
-    const fallback = protocol === Protocol.sctp ? [{ nw_proto: protocol, ct_tp_dst: 0, tp_src: ports }] : [];
-    return [{ ...base, ct_tp_dst: ports }, ...fallback];
-  });
+  const blocks = portRange(min, max);
+  if (ofPacket) return blocks.map((ports) => ({ ...base, tp_dst: ports }));
+  const recorded = blocks.map((ports) => ({ ...base, ct_tp_dst: ports }));
+  if (protocol !== Protocol.sctp) return recorded;
+  // Not every conntrack knows SCTP's ports. Where it records none, a reply's source port stands in. An error has none.
+  const portless = { ...base, ct_tp_src: 0, ct_tp_dst: 0 };
+  const replies = blocks.map((ports) => ({ ...portless, nw_proto: protocol, tp_src: ports }));
+  return [...recorded, ...replies, { ...portless, nw_proto: family === 4 ? Protocol.icmp : Protocol.icmpv6 }];
 }
 
 /** The other family's ICMP has no type for the switch to match, and the rule would widen if it were left out. */
@@ -98,14 +100,23 @@ function compileGroup(bridge: string, group: SecurityGroup): Flow[] {
   return [...dispatch, ...group.rules.filter(canMatch).flatMap((rule) => compileRule(bridge, group, rule))];
 }
 
+/** Conntrack records no MAC. The opener's is the source of what follows its first packet, and the target of a reply. */
+function openedBy(mac: Mac | undefined, view: View): Match[] {
+  if (mac === undefined || view === "packet") return [{ dl_src: mac }];
+  return [
+    { ct_state: ["+trk", "-inv", "-rpl"], dl_src: mac },
+    { ct_state: ["+trk", "-inv", "+rpl"], dl_dst: mac },
+  ];
+}
+
 function compileMembers(bridge: string, { id, direction, family }: RemoteSet, members: readonly Member[]): Flow[] {
   const flow = flowsFor(bridge, "a member of a remote group");
   const ofFamily = members.filter(({ cidr }) => familyOf(cidr) === family);
   return VIEWS.flatMap((view) => {
     const scope = { ...UNDECIDED, [Reg.remote]: id, ...viewMatch(direction, view) };
-    return ofFamily.map(({ cidr, mac }) => {
-      const station = view === "packet" ? { dl_src: mac } : { dl_dst: mac };
-      return flow(Int.members, 10, { ...scope, ...otherEnd(direction, view, cidr), ...station }, [resubmit(Int.rules)]);
+    return ofFamily.flatMap(({ cidr, mac }) => {
+      const match = { ...scope, ...otherEnd(direction, view, cidr) };
+      return openedBy(mac, view).map((opener) => flow(Int.members, 10, { ...match, ...opener }, [resubmit(Int.rules)]));
     });
   });
 }
