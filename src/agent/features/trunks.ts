@@ -1,0 +1,106 @@
+// Joins trunk bridges to br-int. A trunk never holds up the start: its patch ports are ordinary ports, and they stay as
+// they are until the server has described it.
+import type { Host } from "../../model/host.js";
+import type { BridgeRow, RowChange, SwitchView } from "../../model/switch.js";
+import { trunksIn } from "../../neutron/trunks.js";
+import { orphanChanges, trunkBridgeName, trunkBridgeOf, trunkChanges } from "../../pipeline/trunks.js";
+import type { TrunkBridge } from "../../pipeline/trunks.js";
+import type { Feature } from "../feature.js";
+import type { World } from "../world.js";
+import { TrunkReporter } from "./trunk-reporter.js";
+
+/** os-vif makes the bridge well before libvirt plugs the guest into it. */
+export const VACANCY_MS = 60_000;
+
+interface Vacancy {
+  readonly timer: NodeJS.Timeout;
+  over: boolean;
+}
+
+export class Trunks implements Feature {
+  private readonly reporter: TrunkReporter;
+  private seen: SwitchView["bridges"] | undefined;
+  private bridges: readonly TrunkBridge[] = [];
+  /** By the uuid of the bridge. */
+  private readonly vacancies = new Map<string, Vacancy>();
+  /** Whether anything that the rows depend on has changed since they were last right. */
+  private due = true;
+
+  constructor(
+    private readonly world: World,
+    private readonly wake: () => void,
+  ) {
+    this.reporter = new TrunkReporter(world, () => this.touch());
+    world.link.on("push", (push) => {
+      if (push.type !== "Trunk" || push.event !== "deleted") return;
+      const names = trunksIn(push).map(trunkBridgeName);
+      for (const { row } of this.bridges) if (names.includes(row.name)) this.endVacancy(row);
+    });
+  }
+
+  observe(view: SwitchView): void {
+    if (view.bridges !== this.seen) {
+      this.seen = view.bridges;
+      this.bridges = [...view.bridges.values()].flatMap((row) => trunkBridgeOf(row) ?? []);
+      this.due = true;
+      this.timeVacancies();
+    }
+    if (this.reporter.see(this.bridges, view.bridges.get(this.world.settings.bridges.integration))) this.due = true;
+  }
+
+  /** One transaction for each trunk, so that one that cannot be written holds up no other. */
+  async afterFlows({ settings }: Host): Promise<void> {
+    const { ovsdb, mirror } = this.world;
+    const integration = this.seen?.get(settings.bridges.integration);
+    if (!this.due || integration === undefined) return;
+    const transactions = this.bridges.map((bridge): RowChange[] => [
+      ...trunkChanges(bridge, this.reporter.answerFor(bridge), { integration, ports: mirror.cloud.ports }),
+      ...(this.vacancies.get(bridge.row.uuid)?.over ? this.disposal(bridge.row) : []),
+    ]);
+    transactions.push(orphanChanges(integration, this.bridges));
+    // One that is overtaken writes nothing, and the change that overtook it brings another pass.
+    this.due = false;
+    try {
+      await Promise.all(transactions.map((changes) => ovsdb.apply(changes)));
+    } catch (error) {
+      this.due = true;
+      throw error;
+    }
+  }
+
+  stop(): void {
+    this.reporter.stop();
+    for (const { timer } of this.vacancies.values()) clearTimeout(timer);
+  }
+
+  /** A guest may have come while this pass waited for the switch. */
+  private disposal(row: BridgeRow): RowChange[] {
+    return this.world.ovsdb.view?.bridges.get(row.name) === row ? [{ kind: "delete-bridge", bridge: row.uuid }] : [];
+  }
+
+  private timeVacancies(): void {
+    const vacant = this.bridges.flatMap(({ row, vacant }) => (vacant ? row : []));
+    for (const [uuid, { timer }] of this.vacancies) {
+      if (vacant.some((row) => row.uuid === uuid)) continue;
+      clearTimeout(timer);
+      this.vacancies.delete(uuid);
+    }
+    for (const row of vacant) {
+      if (this.vacancies.has(row.uuid)) continue;
+      this.vacancies.set(row.uuid, { timer: setTimeout(() => this.endVacancy(row), VACANCY_MS), over: false });
+    }
+  }
+
+  private endVacancy({ uuid, name }: BridgeRow): void {
+    const vacancy = this.vacancies.get(uuid);
+    if (vacancy === undefined || vacancy.over) return;
+    this.world.log.info(`Removing the trunk bridge ${name}, which has no guest`);
+    vacancy.over = true;
+    this.touch();
+  }
+
+  private touch(): void {
+    this.due = true;
+    this.wake();
+  }
+}

@@ -1,0 +1,56 @@
+import { EventEmitter } from "node:events";
+import { expect } from "chai";
+import { Trunks, VACANCY_MS } from "../../../src/agent/features/trunks.js";
+import type { World } from "../../../src/agent/world.js";
+import type { Host } from "../../../src/model/host.js";
+import type { BridgeRow, PortRow, RowChange, SwitchView } from "../../../src/model/switch.js";
+import { FakeTimers } from "../support/fake-timers.js";
+import { recordingLog, settingsWith } from "../support/settings.js";
+
+const NAME = "tbr-0123abcd-4";
+
+describe("a trunk bridge without a guest", () => {
+  const settings = settingsWith();
+  let timers: FakeTimers;
+  beforeEach(() => (timers = new FakeTimers().install()));
+  afterEach(() => timers.uninstall());
+
+  /** Returns a function that makes one pass over a bridge with these ports, and returns all that has been written. */
+  function agentWith(name: string) {
+    const written: RowChange[] = [];
+    const ovsdb = { view: {} as SwitchView, apply: async (changes: RowChange[]) => written.push(...changes) };
+    const world = { settings, ovsdb, log: recordingLog(), link: new EventEmitter(), mirror: { cloud: {} } };
+    const trunks = new Trunks(world as unknown as World, () => undefined);
+    const bridge = (name: string, ports: string[]): [string, BridgeRow] => {
+      const rows = [name, ...ports].map(
+        (port) => [port, { name: port, interfaces: [] } as unknown as PortRow] as const,
+      );
+      return [name, { uuid: name, name, ports: new Map(rows) } as unknown as BridgeRow];
+    };
+    return async (...ports: string[]) => {
+      ovsdb.view = { bridges: new Map([bridge("br-int", []), bridge(name, ports)]) } as unknown as SwitchView;
+      trunks.observe(ovsdb.view);
+      await trunks.afterFlows({ settings } as unknown as Host);
+      return written;
+    };
+  }
+
+  it("is removed after a whole minute in which nothing was plugged into it", async () => {
+    const pass = agentWith(NAME);
+    await pass();
+    await timers.advance(VACANCY_MS - 1);
+    await pass("tap1");
+    await pass();
+    await timers.advance(VACANCY_MS - 1);
+    expect(await pass()).to.deep.equal([]);
+    await timers.advance(1);
+    expect(await pass()).to.deep.equal([{ kind: "delete-bridge", bridge: NAME }]);
+  });
+
+  it("is not confused with an operator's bridge of a like name", async () => {
+    const pass = agentWith("tbr-uplink");
+    await pass();
+    await timers.advance(VACANCY_MS);
+    expect(await pass()).to.deep.equal([]);
+  });
+});
