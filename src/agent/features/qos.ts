@@ -1,0 +1,127 @@
+// The qos extension. Rows and meters are in place before a port's flows, and a meter goes only after the flows that
+// name it. Whatever a predecessor left is changed in place, so a limit holds through a restart.
+import type { Host, Wiring } from "../../model/host.js";
+import { limitsOf, type Limits } from "../../model/limits.js";
+import { renewed, same } from "../../model/same.js";
+import type { Meter, QosChange } from "../../model/shaping.js";
+import type { SwitchView } from "../../model/switch.js";
+import type { Uuid } from "../../model/values.js";
+import type { Obstacle } from "../../model/wiring.js";
+import type { MeterChange, Meters } from "../../openflow/meters.js";
+import { compileQosChanges } from "../../ovsdb/qos.js";
+import type { Part } from "../../pipeline/part.js";
+import { assignMeters, meterRecordChange, type MeteredPort } from "../../pipeline/qos-meters.js";
+import { policingChange, qosChanges, qosPortsOf, unusedQos } from "../../pipeline/qos-rows.js";
+import { qosParts } from "../../pipeline/qos.js";
+import type { Feature } from "../feature.js";
+import { Overtaken } from "../rows.js";
+import type { World } from "../world.js";
+
+export class Qos implements Feature {
+  /** Of the ports that have any. */
+  private limits: ReadonlyMap<Uuid, Limits> = new Map();
+  private obstacles = new Map<Uuid, Obstacle>();
+  /** What the rows and meters were last made right for. */
+  private settled: readonly unknown[] = [];
+  private flows: Part[] = [];
+  /** Absent while it is not known which meters br-int has. */
+  private onSwitch: Map<number, Meter | undefined> | undefined;
+  /** Meters that go when no port needs them: this run's, and all that were there at the start. */
+  private ours: Set<number> | undefined;
+  private wanted = new Map<number, Meter>();
+  private generation = 0;
+  private refusals = "";
+  private tidy = false;
+
+  constructor(
+    private readonly world: World,
+    private readonly meters: Pick<Meters, "dump" | "apply">,
+  ) {}
+
+  observe(_view: SwitchView, ports: readonly Wiring[]): void {
+    const limits = new Map<Uuid, Limits>();
+    this.obstacles = new Map();
+    for (const { portId } of ports) {
+      const found = limitsOf(portId, this.world.mirror.cloud);
+      if (found === undefined) continue;
+      if ("reason" in found) this.obstacles.set(portId, found);
+      const kept = "reason" in found ? this.limits.get(portId) : found;
+      if (kept) limits.set(portId, kept);
+    }
+    this.limits = renewed(this.limits, limits);
+  }
+
+  obstacle({ portId }: Wiring): Obstacle | undefined {
+    return this.obstacles.get(portId);
+  }
+
+  async beforeFlows(host: Host, intact: boolean): Promise<void> {
+    const { ovsdb } = this.world;
+    const inputs = [host.view, this.limits, ...host.networks.flatMap(({ ports }) => ports)];
+    if (!intact) this.onSwitch = undefined;
+    if (this.onSwitch && inputs.length === this.settled.length && inputs.every((it, i) => it === this.settled[i]))
+      return;
+    this.settled = [];
+    const onSwitch = (this.onSwitch ??= await this.meters.dump());
+    this.ours ??= new Set(onSwitch.keys());
+    const ports = assignMeters(qosPortsOf(host, this.limits), host.settings, onSwitch.keys());
+
+    const edits = ports.flatMap((port) => [policingChange(port) ?? [], meterRecordChange(port) ?? []].flat());
+    const changes = qosChanges(host, ports);
+    await this.write(changes);
+    if (!(await ovsdb.apply(edits, { wait: edits.length + changes.length > 0 }))) throw new Overtaken();
+    await this.putMeters(ports, onSwitch);
+    this.flows = qosParts(host.settings.bridges.integration, ports, this.generation);
+    this.settled = inputs;
+    this.tidy = false;
+  }
+
+  parts(): Part[] {
+    return this.flows;
+  }
+
+  async afterFlows(): Promise<void> {
+    if (this.tidy) return;
+    const { view } = this.world.ovsdb;
+    if (view) await this.write(unusedQos(view));
+    const unused = [...(this.ours ?? [])].filter((id) => !this.wanted.has(id));
+    await this.changeMeters(unused.map((id) => ({ kind: "delete", id })));
+    for (const id of unused) this.ours?.delete(id);
+    this.tidy = true;
+  }
+
+  private async write(changes: readonly QosChange[]): Promise<void> {
+    if (changes.length > 0) await this.world.ovsdb.transact(compileQosChanges(changes));
+  }
+
+  /** A meter that the switch refuses makes it refuse that port's flow too, which sets that one port aside. */
+  private async putMeters(
+    ports: readonly MeteredPort[],
+    onSwitch: ReadonlyMap<number, Meter | undefined>,
+  ): Promise<void> {
+    this.wanted = new Map(ports.flatMap(({ meters }) => meters.map(({ id, meter }) => [id, meter])));
+    const changes = [...this.wanted].flatMap(([id, meter]): MeterChange[] =>
+      same(onSwitch.get(id), meter) ? [] : [{ kind: onSwitch.has(id) ? "modify" : "add", id, meter }],
+    );
+    for (const id of this.wanted.keys()) this.ours?.add(id);
+    const refusals = await this.changeMeters(changes);
+    if (changes.some(({ kind, id }) => kind === "add" && !refusals.has(id))) this.generation++;
+    const text = [...refusals].map(([id, reason]) => `${id} (${reason})`).join(", ");
+    if (text !== "" && text !== this.refusals) this.world.log.warn(`The switch refuses meters: ${text.slice(0, 300)}`);
+    this.refusals = text;
+  }
+
+  private async changeMeters(changes: readonly MeterChange[]): Promise<ReadonlyMap<number, string>> {
+    if (changes.length === 0) return new Map();
+    const { onSwitch } = this;
+    // If the switch does not answer, it may have made any of the changes.
+    this.onSwitch = undefined;
+    const refusals = await this.meters.apply(changes);
+    for (const change of changes) {
+      if (change.kind === "delete") onSwitch?.delete(change.id);
+      else onSwitch?.set(change.id, change.meter);
+    }
+    if (refusals.size === 0) this.onSwitch = onSwitch;
+    return refusals;
+  }
+}

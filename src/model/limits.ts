@@ -1,0 +1,56 @@
+// What a QoS policy asks of one port. Directions are the guest's: egress is what it sends.
+import { lastGood, type Cloud } from "./cloud.js";
+import type { Direction, QosPolicy } from "./objects.js";
+import type { Uuid } from "./values.js";
+import { lacking, type Obstacle } from "./wiring.js";
+
+/** A burst of 0 leaves its size to the switch. */
+export interface Rate {
+  readonly rate: number;
+  readonly burst: number;
+}
+
+export interface Limits {
+  /** In kbit/s and kbit. */
+  readonly kbps: Partial<Record<Direction, Rate>>;
+  /** In packets a second and packets. */
+  readonly pktps: Partial<Record<Direction, Rate>>;
+  readonly minimumKbps?: number;
+  readonly dscp?: number;
+}
+
+const known = new WeakMap<QosPolicy, Limits>();
+
+/** To Neutron, a rate of 0 is no limit. Only Placement can promise a minimum for what a guest receives. */
+export function limitsOfPolicy(policy: QosPolicy): Limits {
+  const found = known.get(policy);
+  if (found) return found;
+  const limits: { -readonly [Key in keyof Limits]: Limits[Key] } = { kbps: {}, pktps: {} };
+  for (const rule of policy.rules) {
+    if (rule.kind === "dscp") limits.dscp = rule.mark;
+    else if (rule.kind === "bandwidth-limit" && rule.kbps > 0)
+      limits.kbps[rule.direction] = { rate: rule.kbps, burst: rule.burstKb };
+    else if (rule.kind === "packet-rate-limit" && rule.kpps > 0)
+      limits.pktps[rule.direction] = { rate: rule.kpps * 1000, burst: rule.burstK * 1000 };
+    else if (rule.kind === "minimum-bandwidth" && rule.kbps > 0 && rule.direction === "egress")
+      limits.minimumKbps = rule.kbps;
+  }
+  known.set(policy, limits);
+  return limits;
+}
+
+/** The port's own policy wins over its network's. An obstacle means that it is not known which limits it has. */
+export function limitsOf(portId: Uuid, cloud: Cloud): Limits | Obstacle | undefined {
+  const answer = cloud.ports.get(portId);
+  const port = lastGood(answer);
+  if (port === undefined) return lacking("the port", answer);
+  let { qosPolicyId } = port;
+  if (qosPolicyId === undefined) {
+    const network = cloud.networks.get(port.networkId);
+    if (!lastGood(network)) return lacking(`network ${port.networkId}`, network);
+    qosPolicyId = lastGood(network)?.qosPolicyId;
+  }
+  if (qosPolicyId === undefined) return undefined;
+  const policy = lastGood(cloud.qosPolicies.get(qosPolicyId));
+  return policy ? limitsOfPolicy(policy) : lacking(`QoS policy ${qosPolicyId}`, cloud.qosPolicies.get(qosPolicyId));
+}

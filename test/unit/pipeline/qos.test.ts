@@ -1,0 +1,111 @@
+import { expect } from "chai";
+import type { Answer, Cloud } from "../../../src/model/cloud.js";
+import type { Host, Wiring } from "../../../src/model/host.js";
+import { type Limits, limitsOf, limitsOfPolicy } from "../../../src/model/limits.js";
+import type { Port, QosPolicy } from "../../../src/model/objects.js";
+import type { PortRow, QosRow, StringMap, SwitchView } from "../../../src/model/switch.js";
+import { vifOf } from "../../../src/model/vif.js";
+import { assignMeters, meterRecordChange } from "../../../src/pipeline/qos-meters.js";
+import { qosChanges, type QosPort, unusedQos } from "../../../src/pipeline/qos-rows.js";
+import { uuid } from "../support/objects.js";
+import { settingsWith } from "../support/settings.js";
+
+const settings = settingsWith();
+const RATE = { rate: 800, burst: 0 };
+const BANDWIDTH: Limits = { kbps: { ingress: RATE, egress: RATE }, pktps: {} };
+const PACKETS: Limits = { kbps: {}, pktps: { egress: RATE } };
+
+function port(n: number, limits: Limits | undefined, type = "", more: Partial<PortRow> = {}): QosPort {
+  const rest = { options: {}, ingressPolicingRate: 0, ingressPolicingBurst: 0 };
+  const member = { uuid: `i${n}`, name: `p${n}`, type, ofport: n, externalIds: { "iface-id": uuid(n) }, ...rest };
+  const row = {
+    uuid: `p${n}`,
+    name: `p${n}`,
+    trunks: [],
+    otherConfig: {},
+    externalIds: {},
+    interfaces: [member],
+    ...more,
+  };
+  return { vif: vifOf(row)!, wiring: { portId: uuid(n), ofport: n, segment: { type: "local" } } as Wiring, limits };
+}
+
+function viewWith(rows: Record<string, StringMap>): SwitchView {
+  const qos = Object.entries(rows).map(([id, externalIds]): [string, QosRow] => [
+    id,
+    { uuid: id, type: "linux-htb", externalIds, otherConfig: {}, queues: new Map([[0, "shared"]]) },
+  ]);
+  const queue = { uuid: "shared", otherConfig: {}, externalIds: { type: "bandwidth_limit" } };
+  const maps = { bridges: new Map(), qos: new Map(qos), queues: new Map([["shared", queue]]) };
+  return { datapathTypes: [], ifaceTypes: [], otherConfig: {}, ...maps };
+}
+
+describe("a port's limits", () => {
+  const policy: QosPolicy = { id: uuid(3), rules: [{ kind: "dscp", mark: 26 }] };
+  const limitsWith = (answer?: Answer<QosPolicy>) => {
+    const ports = new Map([
+      [uuid(1), { kind: "found", value: { networkId: uuid(2), qosPolicyId: policy.id } as Port }],
+    ]);
+    return limitsOf(uuid(1), { ports, qosPolicies: new Map(answer && [[policy.id, answer]]) } as unknown as Cloud);
+  };
+
+  it("are unknown, not absent, until the policy is read, and stay when it turns unreadable", () => {
+    expect(limitsWith()).to.include({ kind: "unknown" });
+    expect(limitsWith({ kind: "unreadable", reason: "odd" })).to.include({ kind: "set-aside" });
+    expect(limitsWith({ kind: "unreadable", reason: "odd", last: policy })).to.include({ dscp: 26 });
+    expect(limitsWith({ kind: "absent" })).to.equal(undefined);
+  });
+
+  it("leave out a rate of 0, and a minimum for ingress", () => {
+    const rules: QosPolicy["rules"] = [
+      { kind: "bandwidth-limit", direction: "egress", kbps: 0, burstKb: 5 },
+      { kind: "packet-rate-limit", direction: "egress", kpps: 0, burstK: 5 },
+      { kind: "minimum-bandwidth", direction: "ingress", kbps: 5 },
+    ];
+    expect(limitsOfPolicy({ id: uuid(3), rules })).to.deep.equal({ kbps: {}, pktps: {} });
+  });
+});
+
+describe("the rows of QoS", () => {
+  it("police what a vhost-user port receives, in bytes", () => {
+    const changes = qosChanges({ settings, view: viewWith({}) } as unknown as Host, [
+      port(1, BANDWIDTH, "dpdkvhostuserclient"),
+    ]);
+    expect(changes).to.have.length(1);
+    expect(changes[0]).to.deep.nested.include({
+      "spec.type": "egress-policer",
+      "spec.otherConfig": { cir: "100000", cbs: "80000" },
+    });
+  });
+
+  it("spare the operator's QoS, and a queue that it shares", () => {
+    const view = viewWith({ operators: {}, agents: { id: "p2", _type: "bandwidth_limit" } });
+    const ports = [port(1, undefined, "", { qos: "operators" }), port(2, undefined, "", { qos: "agents" })];
+    expect(qosChanges({ settings, view } as unknown as Host, ports)).to.deep.equal([{ kind: "clear-qos", port: "p2" }]);
+    expect(unusedQos(view)).to.deep.equal([{ kind: "delete-qos", qos: "agents" }]);
+  });
+});
+
+describe("meters", () => {
+  it("keep a bandwidth only where rows cannot", () => {
+    const ports = ["", "dpdkvhostuser", "patch", "internal"].map((type, i) => port(i + 1, BANDWIDTH, type));
+    expect(assignMeters(ports, settings, []).map(({ meters }) => meters.length)).to.deep.equal([0, 0, 2, 2]);
+  });
+
+  it("keep the ids that either release recorded, and never share one or take one that is on the switch", () => {
+    const recording = (n: number, prefix: string, id: string) =>
+      port(n, PACKETS, "", { otherConfig: { [`${prefix}${uuid(n)}_egress`]: id } });
+    const ports = [
+      port(1, PACKETS),
+      recording(2, "", "2"),
+      recording(3, "pps_", "77"),
+      recording(4, "", "77"),
+      recording(5, "", "x"),
+    ];
+    const assigned = assignMeters(ports, settings, [1, 4]);
+    expect(assigned.map(({ meters }) => meters[0]!.id)).to.deep.equal([3, 2, 77, 5, 6]);
+    expect(meterRecordChange(assigned[1]!)).to.deep.include({
+      edit: { otherConfig: { [`pps_${uuid(2)}_egress`]: "2" } },
+    });
+  });
+});
