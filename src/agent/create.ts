@@ -2,18 +2,25 @@ import type { Settings } from "../config/settings.js";
 import type { Log } from "../log/log.js";
 import { ServerLink } from "../neutron/link.js";
 import { Mirror } from "../neutron/mirror.js";
+import { Meters } from "../openflow/meters.js";
 import { Ofctl } from "../openflow/ofctl.js";
 import { Vswitchd } from "../openflow/vswitchd.js";
 import { FlowWatch } from "../openflow/watch.js";
 import { Ovsdb } from "../ovsdb/ovsdb.js";
 import { Agent, type FeatureMaker } from "./agent.js";
+import { AncillaryBridges } from "./features/ancillary.js";
 import { DistributedRouting } from "./features/distributed-routing.js";
+import { Qos } from "./features/qos.js";
+import { Trunks } from "./features/trunks.js";
 import { thisMachine } from "./machine.js";
 import type { World } from "./world.js";
 
 function featuresFor(settings: Settings): FeatureMaker[] {
-  const makers: FeatureMaker[] = [];
+  const makers: FeatureMaker[] = [(world) => new AncillaryBridges(world)];
   if (settings.distributedRouting) makers.push((world, wake) => new DistributedRouting(world, wake));
+  if (settings.trunks) makers.push((world, wake) => new Trunks(world, wake));
+  if (settings.qos)
+    makers.push((world) => new Qos(world, new Meters(settings.ovsRunDirectory, settings.bridges.integration)));
   return makers;
 }
 
