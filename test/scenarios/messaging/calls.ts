@@ -97,6 +97,19 @@ export function describeCalls(rig: Rig): void {
       expect(await round()).to.deep.equal(["ports"]);
     });
 
+    it("makes no stream where the server has none", async () => {
+      const eager = await (await vhost.open({ streamFanout: true })).subscribe();
+      await eager.ask("notify", { casts: [{ topic: "ports", n: 1 }] });
+      expect(await eager.numbers(1)).to.deep.equal([1]);
+      expect(eager.lines.join()).to.include("rabbit_stream_fanout is on here but not on the server");
+      const missing = await failureOf(
+        vhost.amqp((channel) => channel.checkQueue("ports_fanout")),
+        Error,
+      );
+      expect(missing.message).to.include("NOT_FOUND");
+      await eager.close();
+    });
+
     it("lets a listener's exception end the process", async () => {
       const fault = new Error("unforeseen");
       const uncaught = new Promise((resolve) => process.setUncaughtExceptionCaptureCallback(resolve));
