@@ -64,7 +64,6 @@ export function resolveMessaging(values: Values): MessagingSettings {
     queueManager: rabbit("use_queue_manager")
       ? { hostname: rabbit("hostname") ?? hostname(), processname: rabbit("processname") }
       : undefined,
-    cancelOnFailover: rabbit("enable_cancel_on_failover"),
     prefetch: rabbit("rabbit_qos_prefetch_count"),
   };
 }

@@ -100,7 +100,7 @@ export const SUPPORTED = {
   "[oslo_messaging_rabbit] ssl_ca_file": unset("The authority that signed the broker's certificate", "[oslo_messaging_rabbit] kombu_ssl_ca_certs"),
   "[oslo_messaging_rabbit] ssl_cert_file": unset("The client's certificate", "[oslo_messaging_rabbit] kombu_ssl_certfile"),
   "[oslo_messaging_rabbit] ssl_key_file": unset("Its private key", "[oslo_messaging_rabbit] kombu_ssl_keyfile"),
-  "[oslo_messaging_rabbit] ssl_enforce_hostname_verification": flag(false, "Check the name in the broker's certificate"),
+  "[oslo_messaging_rabbit] ssl_enforce_hostname_verification": flag(true, "Check the name in the broker's certificate"),
   "[oslo_messaging_rabbit] rabbit_login_method": option(choice("AMQPLAIN", "PLAIN", "EXTERNAL"), "AMQPLAIN", "AMQPLAIN, PLAIN or EXTERNAL", "[DEFAULT] rabbit_login_method"),
   "[oslo_messaging_rabbit] kombu_compression": option(optional(choice("gzip")), "", "holdfast reads gzip, and sends uncompressed. Any other is refused"),
   "[oslo_messaging_rabbit] heartbeat_timeout_threshold": number(integer(0, 65535), 60, "Seconds of silence that end a connection. 0: no limit"),
@@ -118,7 +118,6 @@ export const SUPPORTED = {
   "[oslo_messaging_rabbit] use_queue_manager": flag(false, "Give queues names that outlast a restart"),
   "[oslo_messaging_rabbit] hostname": unset("Part of those names. Unset: the machine's host name"),
   "[oslo_messaging_rabbit] processname": option(text, PYTHON_AGENT, "Part of those names"),
-  "[oslo_messaging_rabbit] enable_cancel_on_failover": flag(false, "Consume anew when a mirrored queue fails over"),
 
   "[ml2] tunnelled_network_rp_name": option(text, "rp_tunnelled", "Stands for the tunnels in resource_provider_bandwidths"),
 
@@ -157,7 +156,10 @@ export const UNSUPPORTED: readonly Unsupported[] = [
     DEFAULT: "use_syslog",
   }),
 
-  group("ignored", "holdfast always behaves as if this were true", { agent: "explicitly_egress_direct" }),
+  group("ignored", "holdfast always behaves as if these were true", {
+    agent: "explicitly_egress_direct",
+    oslo_messaging_rabbit: "enable_cancel_on_failover",
+  }),
   group("ignored", "holdfast follows events and does not poll", {
     agent: "polling_interval minimize_polling ovsdb_monitor_respawn_interval",
   }),

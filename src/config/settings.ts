@@ -34,7 +34,6 @@ export interface MessagingSettings {
   readonly transientQueueTtlSeconds: number;
   readonly streamFanout: boolean;
   readonly queueManager?: { readonly hostname: string; readonly processname: string };
-  readonly cancelOnFailover: boolean;
   readonly prefetch: number;
 }
 

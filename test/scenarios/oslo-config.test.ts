@@ -17,8 +17,8 @@ interface Reading {
 }
 
 const DEBIAN_FILES = ["/etc/neutron/plugins/ml2/openvswitch_agent.ini", "/etc/neutron/neutron.conf"];
-/** Placement's options are compared in the form in which they are reported. */
-const COMPARED = Object.keys(SUPPORTED).filter((option) => !option.includes("resource_provider"));
+/** Placement's options are compared as they are reported. The check of the broker's name has a stricter default. */
+const COMPARED = Object.keys(SUPPORTED).filter((option) => !/resource_provider|hostname_verification/.test(option));
 
 let written = 0;
 function sources(texts: string[], env = {}): Sources {

@@ -109,7 +109,7 @@ resource_provider_packet_processing_without_direction = :5`);
 
     it("lets the URL's query override the rabbit section", () => {
       const text = "[DEFAULT]\ntransport_url = rabbit://h/?ssl=1\n[oslo_messaging_rabbit]\nssl = false";
-      expect(settingsOf(text).messaging.tls).to.include({ checkHostName: false });
+      expect(settingsOf(text).messaging.tls).to.include({ checkHostName: true });
     });
 
     it("reads files and folders in the order of the command line, and a folder's *.conf by name", () => {
