@@ -10,7 +10,7 @@ import type { Feature } from "../feature.js";
 import { Loop } from "../loop.js";
 import type { World } from "../world.js";
 
-/** Stands for this host's MAC where it has none yet and none may be allocated. */
+/** Stands for this host's MAC in a plan, which must not have one allocated. */
 export const UNALLOCATED = literal(parseMac, "00:00:00:00:00:00");
 
 export class DistributedRouting implements Feature {
@@ -25,8 +25,6 @@ export class DistributedRouting implements Feature {
   constructor(
     private readonly world: Pick<World, "settings" | "log" | "link">,
     private readonly wake: () => void,
-    /** Whether the server must be left as it is. */
-    private readonly readOnly = false,
   ) {
     const { link, log } = world;
     this.loop = new Loop("get the DVR MACs", () => this.pull(), new Backoff(500, 10_000), log);
@@ -68,8 +66,8 @@ export class DistributedRouting implements Feature {
     this.announced = new Set();
     const list = await link.api.call(getDvrMacList, {});
     const listed = list.find(({ host }) => host === settings.host)?.mac;
-    const own = listed ?? (this.readOnly ? UNALLOCATED : await link.api.call(allocateDvrMac, { host: settings.host }));
-    if (own !== this.own && own !== UNALLOCATED) log.info(`Routed frames leave this host with the DVR MAC ${own}`);
+    const own = listed ?? (await link.api.call(allocateDvrMac, { host: settings.host }));
+    if (own !== this.own) log.info(`Routed frames leave this host with the DVR MAC ${own}`);
     this.own = own;
     this.all = new Set([own, ...list.map(({ mac }) => mac), ...this.announced]);
   }

@@ -17,12 +17,12 @@ describe("the list of DVR MACs", () => {
   let feature: DistributedRouting;
   afterEach(() => feature.stop());
 
-  function start({ readOnly = false } = {}) {
+  function start() {
     const calls: { method: string; resolve: (reply: unknown) => void; reject: (error: Error) => void }[] = [];
     const call = createCall(({ method }) => new Promise((resolve, reject) => calls.push({ method, resolve, reject })));
     const link = Object.assign(new EventEmitter(), { state: { kind: "connecting" }, api: { call } });
     const world = { settings, log: recordingLog(), link: link as unknown as World["link"] };
-    feature = new DistributedRouting(world, () => undefined, readOnly);
+    feature = new DistributedRouting(world, () => undefined);
     return {
       calls,
       async ready() {
@@ -69,13 +69,6 @@ describe("the list of DVR MACs", () => {
     expect(feature.lacks()).to.be.a("string");
     expect(await server.answer({ mac_address: "FA-16-3F-00-00-01" })).to.equal("get_dvr_mac_address_by_host");
     expect([feature.lacks(), others()]).to.deep.equal([undefined, [2]]);
-  });
-
-  it("allocates nothing when it may only read", async () => {
-    const server = start({ readOnly: true });
-    await server.ready();
-    await server.answer(rows(2));
-    expect([feature.lacks(), others(), server.calls]).to.deep.equal([undefined, [2], []]);
   });
 
   it("keeps a host that is announced while an older reply is on its way", async () => {
