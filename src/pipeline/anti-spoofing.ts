@@ -56,7 +56,8 @@ export function compileAntiSpoofing(bridge: string, port: Wiring, onOwnMac: read
   const all = [...pairsOf(port).map(({ cidr }) => cidr), ...macs.map((mac) => hostCidr(linkLocal(mac)))];
   const check = (family: Family, kind: Match, claims: (cidr: Cidr) => Match[], then: Action[]): Flow[] => {
     const own = all.filter((cidr) => familyOf(cidr) === family);
-    if (own.some(isEverywhere)) return [];
+    // As under the Python agent, 0.0.0.0/0 lifts the check of neighbour advertisements too.
+    if ((family === 4 ? own : all).some(isEverywhere)) return [];
     return [flow(80, kind, []), ...own.flatMap(claims).map((claim) => flow(90, { ...kind, ...claim }, then))];
   };
   return [
