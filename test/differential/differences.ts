@@ -1,0 +1,96 @@
+/**
+ * The differences of docs/compatibility.md. None excuses a packet: each says exactly where it must end up, mostly by
+ * asking the Python agent's switch about a packet that it treats as holdfast should treat this one.
+ */
+import { edgesOf, familyOf } from "./addresses.js";
+import { type Case, pairsOf, UNKNOWN_MAC } from "./cases.js";
+import { isFiltered, isStateful, isStateless, type Mode, PERMITTED_ETHERTYPE } from "./modes.js";
+import type { Outputs } from "./outputs.js";
+import { ARP, ICMPV6, RARP } from "./packet.js";
+import { isLocal, nameOf, type Station, type World } from "./world.js";
+
+export type Ask = (sent: Case) => Promise<Outputs>;
+
+interface Setting {
+  world: World;
+  mode: Mode;
+}
+
+/** Undefined where it does not apply. `ask` applies the differences further down the list. */
+type Difference = (sent: Case, ask: Ask, setting: Setting) => Promise<Outputs> | Outputs | undefined;
+
+const ROUTER_SOLICITATION = 133;
+
+function isOpen(mode: Mode, station: Station): boolean {
+  if (station.kind !== "guest" || mode === "disabled") return true;
+  return mode === "noop" && station.pairs.some(({ mac }) => mac !== station.mac);
+}
+
+export const DIFFERENCES: Record<string, Difference> = {
+  "Unknown ofports": ({ stray }) => (stray ? [] : undefined),
+
+  "Tagged frames": ({ packet }) => (packet.vlan ? [] : undefined),
+
+  "The conntrack mark": (sent, ask) => (sent.marked ? ask({ ...sent, marked: false }) : undefined),
+
+  "Stateless groups": (sent, ask, { mode }) => {
+    const ends = [sent.from, sent.to];
+    if (!ends.some((end) => isStateless(mode, end)) || ends.some((end) => isStateful(mode, end))) return undefined;
+    return ask({ ...sent, state: "new", opening: undefined });
+  },
+
+  "Replies and related packets": (sent, ask) =>
+    sent.opening && ask(sent.opening).then((opened) => (opened.length > 0 ? ask(sent) : [])),
+
+  "Router solicitations": (sent, ask, { world, mode }) => {
+    const { from, to, packet } = sent;
+    if (packet.ip?.protocol !== ICMPV6 || packet.ip.ports[0] !== ROUTER_SOLICITATION) return undefined;
+    if (!isFiltered(mode, from) || !isFiltered(mode, to)) return undefined;
+    const unfiltered = world.stations.find(({ network, kind }) => network === from.network && kind === "trusted")!;
+    return ask(sent).then(async (outputs) => {
+      const admitted = outputs.length > 0 && (await ask({ ...sent, from: unfiltered })).length > 0;
+      return admitted ? outputs : [];
+    });
+  },
+
+  RARP: (sent, ask, { mode }) => {
+    const { from, packet } = sent;
+    if (packet.ethertype !== RARP || !isFiltered(mode, from)) return undefined;
+    const pair = pairsOf(from).find(({ mac, cidr }) => mac === packet.srcMac && familyOf(cidr) === 4);
+    return pair && ask({ ...sent, packet: { ...packet, ethertype: ARP, claim: edgesOf(pair.cidr).inside[0] } });
+  },
+
+  "Permitted ethertypes": ({ from, to, packet }, _, { mode }) => {
+    const inward = packet.ethertype === PERMITTED_ETHERTYPE && isFiltered(mode, to) && !isFiltered(mode, from);
+    return inward ? [nameOf(to!)] : undefined;
+  },
+
+  "A MAC that two ports claim": (sent, ask, { world }) => {
+    const { to, packet } = sent;
+    const claims = (other: Station) => other !== to && other.pairs.some(({ mac }) => mac === packet.dstMac);
+    if (packet.dstMac !== to?.mac || !world.stations.some(claims)) return undefined;
+    return ask({ ...sent, packet: { ...packet, dstMac: to.pairs[0]!.mac } });
+  },
+
+  "Unknown unicast": (sent, ask, { world, mode }) => {
+    if (sent.packet.dstMac !== UNKNOWN_MAC) return undefined;
+    const closed = world.stations.filter((station) => isLocal(station) && !isOpen(mode, station)).map(nameOf);
+    return ask(sent).then((outputs) => outputs.filter((output) => !closed.includes(output.split(" ")[0]!)));
+  },
+};
+
+/** Where holdfast must send the packet, and the differences that have changed the answer. */
+export async function expectation(sent: Case, python: Ask, setting: Setting) {
+  const used = new Set<string>();
+  const ask = Object.entries(DIFFERENCES).reduceRight<Ask>(
+    (next, [name, difference]) =>
+      async (asked) => {
+        const changed = await difference(asked, next, setting);
+        const plain = await next(asked);
+        if (asked === sent && changed && changed.join() !== plain.join()) used.add(name);
+        return changed ?? plain;
+      },
+    python,
+  );
+  return { outputs: await ask(sent), used };
+}
