@@ -24,6 +24,9 @@ function isOpening({ row, interface: { ofport, error } }: Vif): boolean {
 }
 
 export class Rows {
+  /** Whether every patch port has been joined, so that a further change to one is a repair. */
+  private joined = false;
+
   constructor(
     private readonly world: World,
     private readonly bridges: ReadonlyMap<string, Bridge>,
@@ -116,12 +119,15 @@ export class Rows {
     const { tunnel } = host.settings.bridges;
     const bridge = host.view.bridges.get(tunnel)?.uuid ?? "";
     const unused = inStep(tunnel) ? unusedTunnelPorts(host) : [];
+    const patches = patchChanges(host.settings, host.view, inStep);
     const switching = [
       ...present(tags),
-      ...patchChanges(host.settings, host.view, inStep),
+      ...patches,
       ...unused.map(({ row }): RowChange => ({ kind: "delete-port", bridge, port: row.uuid })),
     ];
     await this.write([...switching, ...present(notes)], switching.length > 0);
+    if (this.joined && patches.length > 0) this.repaired("a patch port");
+    this.joined = [...this.bridges.keys()].every(inStep);
     for (const plug of altered) this.repaired(`the tag of ${plug.vif.row.name}`);
     for (const {
       interface: { ofport },
@@ -141,6 +147,7 @@ export class Rows {
   }
 
   private async mend(what: string, changes: readonly RowChange[]): Promise<void> {
+    if (changes.length > 0) this.joined = false;
     if (changes.length > 0 && this.bridges.get(this.world.settings.bridges.integration)?.swapped) this.repaired(what);
     await this.write(changes, true);
   }

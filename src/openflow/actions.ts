@@ -68,10 +68,6 @@ export function setWide(register: WideRegister, value: Uuid | 0): Action {
   return action(`set_field:${wideText(value)}->${register}`);
 }
 
-export function copyVlanTo(register: Register): Action {
-  return action(`move:NXM_OF_VLAN_TCI[0..11]->NXM_NX_${register.toUpperCase()}[0..11]`);
-}
-
 /** Addresses an ARP request to whoever sent it. */
 export const TURN_ARP_AROUND = action(
   "move:NXM_NX_ARP_SHA[]->NXM_NX_ARP_THA[],move:NXM_OF_ARP_SPA[]->NXM_OF_ARP_TPA[],move:NXM_OF_ETH_SRC[]->NXM_OF_ETH_DST[]",
