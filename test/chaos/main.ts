@@ -1,0 +1,33 @@
+import { Command } from "commander";
+import * as lab from "../lab/index.js";
+import { runChaos } from "./run.js";
+import { count } from "../lab/arguments.js";
+
+const { seed, minutes, faults } = new Command("tools/chaos")
+  .description("Three hosts under counted traffic, with random changes and random faults.")
+  .option("--seed <number>", "what the draws follow from", count, Date.now() % 1e6)
+  .option("--minutes <number>", "go on for at least this long", count, 5)
+  .option("--faults <number>", "and for at least this many faults", count, 0)
+  .parse()
+  .opts<{ seed: number; minutes: number; faults: number }>();
+
+console.log(`Seed ${seed}. Starting the cloud.`);
+await lab.cloud.start();
+let began: number | undefined;
+try {
+  const result = await runChaos({
+    seed,
+    more: (done) => done < faults || Date.now() - (began ??= Date.now()) < minutes * 60_000,
+    onFault: (done, name) => console.log(`${String(done).padStart(5)}  ${name}`),
+  });
+  console.table(Object.fromEntries(result.counts));
+  console.log(`Seed ${seed}: ${result.faults} faults. Each switch equals a fresh compile.`);
+  console.log(
+    `Allowed: ${result.sent} sent, ${result.lost.length} lost, and ${result.lostToDamage} more while a switch was down or tampered with.`,
+  );
+  console.log(`Forbidden: ${result.forbidden} sent, ${result.leaked} let through.`);
+  process.exit(0);
+} catch (error) {
+  console.error((error as Error).message);
+  process.exit(1);
+}
