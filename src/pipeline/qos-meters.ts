@@ -83,7 +83,6 @@ export function assignMeters(
 
 export function meterRecordChange(port: MeteredPort): RowChange | undefined {
   const { vif, meters } = port;
-  if (meters.length === 0 && !Object.keys(vif.row.otherConfig).some((key) => key.endsWith("gress"))) return undefined;
   const record: Record<string, string | null> = {};
   for (const unit of UNITS) {
     for (const direction of DIRECTIONS) {

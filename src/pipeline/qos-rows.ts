@@ -4,7 +4,7 @@ import type { Limits, Rate } from "../model/limits.js";
 import { same } from "../model/same.js";
 import type { QosChange, QosSpec, QueueSpec } from "../model/shaping.js";
 import type { PortRow, QosRow, RowChange, SwitchView } from "../model/switch.js";
-import { guardOf, vifsOn, type Vif } from "../model/vif.js";
+import { guardOf, vifOf, type Vif } from "../model/vif.js";
 
 const [LIMIT, MINIMUM] = ["bandwidth_limit", "minimum_bandwidth"];
 const TOP_RATE = String(2 ** 35 - 1);
@@ -17,12 +17,34 @@ export interface QosPort {
   readonly limits?: Limits;
 }
 
+const shaped = new WeakMap<Vif, boolean>();
+
+/** Whether its rows show a limit, or the id of a meter. */
+function isShaped(vif: Vif): boolean {
+  const known = shaped.get(vif);
+  if (known !== undefined) return known;
+  const { row, interface: member } = vif;
+  const policed = member.ingressPolicingRate + member.ingressPolicingBurst > 0;
+  const found = policed || row.qos !== undefined || Object.keys(row.otherConfig).some((key) => key.endsWith("gress"));
+  shaped.set(vif, found);
+  return found;
+}
+
+/** The wired ports that have limits, or that had some. */
 export function qosPortsOf({ settings, view, networks }: Host, limits: ReadonlyMap<string, Limits>): QosPort[] {
-  const wirings = new Map(networks.flatMap(({ ports }) => ports).map((wiring) => [wiring.ofport, wiring]));
-  return vifsOn(view.bridges.get(settings.bridges.integration)).flatMap((vif) => {
-    const wiring = wirings.get(vif.interface.ofport ?? 0);
-    return wiring && wiring.portId === vif.portId ? { vif, wiring, limits: limits.get(wiring.portId) } : [];
-  });
+  const concerned = new Map<number | undefined, Vif>();
+  for (const row of view.bridges.get(settings.bridges.integration)?.ports.values() ?? []) {
+    const vif = vifOf(row);
+    if (vif?.portId && (limits.has(vif.portId) || isShaped(vif))) concerned.set(vif.interface.ofport, vif);
+  }
+  const found: QosPort[] = [];
+  for (const { ports } of concerned.size > 0 ? networks : []) {
+    for (const wiring of ports) {
+      const vif = concerned.get(wiring.ofport);
+      if (vif?.portId === wiring.portId) found.push({ vif, wiring, limits: limits.get(wiring.portId) });
+    }
+  }
+  return found;
 }
 
 export function isDpdk({ interface: { type } }: Vif): boolean {

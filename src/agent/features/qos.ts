@@ -31,7 +31,8 @@ export class Qos implements Feature {
   private wanted = new Map<number, Meter>();
   private generation = 0;
   private refusals = "";
-  private tidy = false;
+  /** The view in which unused rows and meters were last looked for. */
+  private tidied: SwitchView | undefined;
 
   constructor(
     private readonly world: World,
@@ -57,23 +58,25 @@ export class Qos implements Feature {
 
   async beforeFlows(host: Host, intact: boolean): Promise<void> {
     const { ovsdb } = this.world;
-    const inputs = [host.view, this.limits, ...host.networks.flatMap(({ ports }) => ports)];
+    const { view, settings } = host;
+    const concerned = qosPortsOf(host, this.limits);
+    const physical = [...settings.bridges.mappings.values()].map((name) => view.bridges.get(name));
+    const inputs = [view.qos, view.queues, physical, concerned];
     if (!intact) this.onSwitch = undefined;
-    if (this.onSwitch && inputs.length === this.settled.length && inputs.every((it, i) => it === this.settled[i]))
-      return;
+    if (this.onSwitch && same(inputs, this.settled)) return;
     this.settled = [];
     const onSwitch = (this.onSwitch ??= await this.meters.dump());
     this.ours ??= new Set(onSwitch.keys());
-    const ports = assignMeters(qosPortsOf(host, this.limits), host.settings, onSwitch.keys());
+    const ports = assignMeters(concerned, settings, onSwitch.keys());
 
     const edits = ports.flatMap((port) => [policingChange(port) ?? [], meterRecordChange(port) ?? []].flat());
     const changes = qosChanges(host, ports);
     await this.write(changes);
     if (!(await ovsdb.apply(edits, { wait: edits.length + changes.length > 0 }))) throw new Overtaken();
     await this.putMeters(ports, onSwitch);
-    this.flows = qosParts(host.settings.bridges.integration, ports, this.generation);
+    this.flows = qosParts(settings.bridges.integration, ports, this.generation);
     this.settled = inputs;
-    this.tidy = false;
+    this.tidied = undefined;
   }
 
   parts(): Part[] {
@@ -81,13 +84,13 @@ export class Qos implements Feature {
   }
 
   async afterFlows(): Promise<void> {
-    if (this.tidy) return;
     const { view } = this.world.ovsdb;
-    if (view) await this.write(unusedQos(view));
+    if (view === undefined || view === this.tidied) return;
+    await this.write(unusedQos(view));
     const unused = [...(this.ours ?? [])].filter((id) => !this.wanted.has(id));
     await this.changeMeters(unused.map((id) => ({ kind: "delete", id })));
     for (const id of unused) this.ours?.delete(id);
-    this.tidy = true;
+    this.tidied = view;
   }
 
   private async write(changes: readonly QosChange[]): Promise<void> {
