@@ -18,10 +18,15 @@ const Kind = { discover: 1, offer: 2, request: 3, ack: 5 } as const;
 const [HEADERS, OPTIONS] = [28, 240];
 
 /** Starts Neutron's own DHCP agent. The lab's server sends it no notices, so it serves the ports that exist by now. */
-export function startDhcpAgent(host: Host): Service {
+export async function startDhcpAgent(host: Host): Promise<Service> {
   const file = `${LOGS}/${host.name}-dhcp.ini`;
   writeIni(file, mergeIni(host.config, { DEFAULT: { interface_driver: "openvswitch" } }));
-  return host.service("dhcp", [...APART, ...PROGRAM, "--config-file", file]).start();
+  const agent = host.service("dhcp", [...APART, ...PROGRAM, "--config-file", file]).start();
+  const known = async () => (await host.cloud.list("agents", `host=${host.name}&binary=neutron-dhcp-agent`)).length > 0;
+  await agent.until("its first report", known, { everyMs: 500 });
+  // It asks for its networks once, and gets none if that comes before the server has taken its first report.
+  await agent.kill();
+  return agent.start();
 }
 
 function question(mac: string, id: Buffer, options: number[]): Buffer {
