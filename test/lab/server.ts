@@ -7,7 +7,7 @@ import { type Ini, mergeIni, writeIni } from "./ini.js";
 import { CONTROLLER, LOGS, RELEASE, type Release, scratch } from "./place.js";
 import { enterRelease, neutronProgram } from "./releases.js";
 import { Service } from "./service.js";
-import { listening } from "./wait.js";
+import { listening, waitFor } from "./wait.js";
 
 const PROGRAM = neutronProgram("neutron-server", "neutron.cmd.eventlet.server");
 const QUEUES = ["q-plugin", "q-reports-plugin", "q-server-resource-versions"];
@@ -40,7 +40,10 @@ export class Server {
   }
 
   async stop(signal: NodeJS.Signals = "SIGTERM"): Promise<void> {
+    const wasRunning = this.service.running;
     await this.service.stop(signal);
+    // Its workers outlive it for a moment, and the next start would take their socket for the new server's.
+    if (wasRunning) await waitFor("the API to close", async () => !(await listening(CONTROLLER, API_PORT)));
   }
 
   /** Much quicker than `stop`. */
