@@ -37,6 +37,9 @@ const START_SECONDS = 15;
 /** These run on Neutron 26 as well. */
 const CORE = ["connect", "restart", "neutron", "switch/ofctl", "switch/ovsdb", "switch/vswitchd", "switch/watch"];
 
+/** These need its oslo.messaging, and would pay for an upgrade of the database on Neutron 21. */
+const EPOXY_ONLY = ["messaging/cluster"];
+
 export interface Batch {
   release: Release;
   files: string[];
@@ -47,13 +50,14 @@ const secondsOf = (file: string): number => SECONDS[nameOf(file)] ?? UNKNOWN_SEC
 
 /** Two lanes of about equal length. Each batch in a lane is one lab. With `only`, every file runs on that release. */
 export function schedule(files: readonly string[], only?: Release): Batch[][] {
-  const core = only ? [] : files.filter((file) => CORE.includes(nameOf(file)));
+  const core = only ? [] : files.filter((file) => [...CORE, ...EPOXY_ONLY].includes(nameOf(file)));
+  const shared = files.filter((file) => only ?? !EPOXY_ONLY.includes(nameOf(file)));
   const lanes = [[], core].map((again) => ({
     again,
     files: [] as string[],
     seconds: again.reduce((sum, file) => sum + secondsOf(file), again.length > 0 ? START_SECONDS : 0),
   }));
-  for (const file of files.toSorted((a, b) => secondsOf(b) - secondsOf(a))) {
+  for (const file of shared.toSorted((a, b) => secondsOf(b) - secondsOf(a))) {
     const shortest = lanes.reduce((best, lane) => (lane.seconds < best.seconds ? lane : best));
     shortest.files.push(file);
     shortest.seconds += secondsOf(file);

@@ -11,7 +11,7 @@ async function restartIntoHolding(host: lab.Host, signal: NodeJS.Signals) {
   expect(host.agent.running, "still running").to.equal(true);
 }
 
-describe("a restart during an outage (CP-1)", () => {
+describe("a restart during an outage", () => {
   const cloud = lab.useCloud();
   let scene: lab.Scene;
 

@@ -31,7 +31,7 @@ describe("a restart", () => {
   });
 
   for (const signal of ["SIGTERM", "SIGKILL"] as const) {
-    it(`after ${signal} loses no packet and changes nothing but cookies (RS-1, RS-3)`, async () => {
+    it(`after ${signal} loses no packet and changes nothing but cookies`, async () => {
       const [flows, cookies] = [await here.allFlows({ cookies: false }), await here.cookies()];
       const writes = recordWrites(here);
 
@@ -53,7 +53,7 @@ describe("a restart", () => {
     expect(writes()).not.to.be.empty;
   });
 
-  describe("with a mistake in the configuration (CF-2)", () => {
+  describe("with a mistake in the configuration", () => {
     const mistakes: [option: string, lab.Ini][] = [
       ["local_ip", { ovs: { local_ip: "198.51.100.250" } }],
       ["datapath_type", { ovs: { datapath_type: "system" } }],
@@ -87,7 +87,7 @@ describe("a restart", () => {
     }
   });
 
-  it("works again and again on a host with no tunnels (RS-4)", async () => {
+  it("works again and again on a host with no tunnels", async () => {
     const host = await cloud.host({
       config: {
         agent: { tunnel_types: undefined, l2_population: false, arp_responder: false },
@@ -105,7 +105,7 @@ describe("a restart", () => {
     await expectServing(host, vlan, far);
   });
 
-  it("is not needed after a minute's pause, since the bridges are in secure mode (RS-3)", async () => {
+  it("is not needed after a minute's pause, since the bridges are in secure mode", async () => {
     const host = await cloud.host();
     const [far, vlan] = [scene.pairs[0]![0], scene.networks[0]!];
     const guest = await host.guest(vlan, { groups: [scene.group] });

@@ -23,7 +23,7 @@ export function describeGaps(rig: Rig): void {
     }
 
     for (const queue of [REPLIES, INBOX]) {
-      it(`CP-5: notices that ${queue} was deleted, and fails what was waiting`, async () => {
+      it(`notices that ${queue} was deleted, and fails what was waiting`, async () => {
         const client = await (await vhost.open(MANAGED)).subscribe();
         const waiting = failureOf(client.ask("sleep", { seconds: 600 }), LinkLost);
         await vhost.amqp((channel) => channel.deleteQueue(queue));
@@ -100,7 +100,7 @@ export function describeGaps(rig: Rig): void {
       expect(missing.message).to.include("NOT_FOUND");
     });
 
-    it("CP-6: leaves no queue after clean stops, and those of crashes expire", async () => {
+    it("leaves no queue after clean stops, and those of crashes expire", async () => {
       const own = rig.vhost();
       await own.serve();
       for (let round = 0; round < 10; round++) {

@@ -74,7 +74,7 @@ describe("the mirror", () => {
       expect(rig.members(REMOTE)).to.have.length(601);
     });
 
-    it("lets a new port overtake a big sync (SC-1)", async () => {
+    it("lets a new port overtake a big sync", async () => {
       const ports = range(100, 600);
       putPorts(ports, { host: HOST });
       rig.pushes.length = 0;
@@ -103,7 +103,7 @@ describe("the mirror", () => {
       expect(asked(before)).to.deep.equal([]);
     });
 
-    it("spends no call, event or entry on what does not concern the host (SC-4)", async () => {
+    it("spends no call, event or entry on what does not concern the host", async () => {
       const [pulls, changes, cloud] = [rig.pulls.length, rig.changes, structuredClone(rig.mirror.cloud)];
       putPorts(range(100, 500), { host: "other", groups: [SPARE] });
       server.put(make.rule(RULE2, SPARE), make.network(make.NETWORK_ID), make.addressGroup(NEW, ["10.0.0.0/8"]));
@@ -158,7 +158,7 @@ describe("the mirror", () => {
       expect(Object.values(rig.mirror.cloud).map((map) => map.size)).to.deep.equal([0, 0, 0, 0, 0]);
     });
 
-    it("notices at a resync each member that came, changed or went unheard (CP-4)", async () => {
+    it("notices at a resync each member that came, changed or went unheard", async () => {
       putPorts([NEW, uuid(4)], { groups: [REMOTE] });
       rig.deliver();
       server.delete(OTHER);
@@ -255,7 +255,7 @@ describe("the mirror", () => {
       expect(rig.mirror.fresh).to.equal(true);
     });
 
-    it("halves a batch that timed out, and keeps what it has (SC-1)", async () => {
+    it("halves a batch that timed out, and keeps what it has", async () => {
       rig.mirror.want(new Set(range(100, 500)));
       void rig.mirror.resync();
       (await rig.hold("Port")).reply();
