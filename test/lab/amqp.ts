@@ -1,5 +1,6 @@
 /** As much of AMQP 0-9-1's framing as the proxy needs. */
 const [METHOD, HEADER, BODY, END] = [1, 2, 3, 0xce];
+const OPEN_CHANNEL = (20 << 16) + 10;
 const BASIC = 60 << 16;
 export const [CONSUME, PUBLISH, DELIVER, ACK] = [BASIC + 20, BASIC + 40, BASIC + 60, BASIC + 80];
 
@@ -87,4 +88,23 @@ export function ackFor({ channel, frames: [bytes] }: Unit): Buffer {
   payload.writeUInt32BE(ACK);
   bytes!.copy(payload, 4, deliveryTagAt(bytes!), deliveryTagAt(bytes!) + 8);
   return frame(METHOD, channel, payload);
+}
+
+/**
+ * Follows one connection's acknowledgements. One for "all up to this" also covers the deliveries that are being held,
+ * and the broker closes a channel that acknowledges a delivery twice.
+ */
+export class Acknowledgements {
+  private readonly upTo = new Map<number, bigint>();
+
+  /** Takes each frame on its way to the broker, and says whether it acknowledges what already is. */
+  repeats(bytes: Buffer): boolean {
+    const [channel, method] = [bytes.readUInt16BE(1), bytes[0] === METHOD ? bytes.readUInt32BE(7) : 0];
+    if (method === OPEN_CHANNEL) this.upTo.delete(channel);
+    if (method !== ACK) return false;
+    const tag = bytes.readBigUInt64BE(11);
+    if (tag <= (this.upTo.get(channel) ?? 0n)) return true;
+    if (bytes[19]! & 1) this.upTo.set(channel, tag);
+    return false;
+  }
 }

@@ -178,12 +178,15 @@ export class AmqpProxy {
     const write = (socket: Socket, frames: Buffer[]): void =>
       void (socket.writable && socket.write(Buffer.concat(frames)));
 
+    const acknowledgements = new amqp.Acknowledgements();
+    const toBroker = (frames: Buffer[]): void => void (acknowledgements.repeats(frames[0]!) || write(broker, frames));
+
     const fromAgent = (unit: amqp.Unit): void => {
       if (unit.method === amqp.CONSUME && amqp.acknowledges(unit)) acknowledging.add(unit.channel);
       const message = unit.method === amqp.PUBLISH && this.decode(unit);
       if (message) this.sent.push(message);
       if (message && message.kind === "call") this.callsById.set(message.body._msg_id, message);
-      write(broker, unit.frames);
+      toBroker(unit.frames);
     };
     const fromBroker = (unit: amqp.Unit): void => {
       const message = unit.method === amqp.DELIVER && this.decode(unit);
@@ -192,7 +195,7 @@ export class AmqpProxy {
       const delivery: Delivery = {
         message,
         pass: (body) => write(agent, (body ? amqp.withBody(unit, envelope(body)) : unit).frames),
-        drop: () => void (acknowledging.has(unit.channel) && write(broker, [amqp.ackFor(unit)])),
+        drop: () => void (acknowledging.has(unit.channel) && toBroker([amqp.ackFor(unit)])),
       };
       const trap = this.traps.find(({ active, choice }) => active && choice(message));
       if (trap) trap.take(delivery);
