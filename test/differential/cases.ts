@@ -113,7 +113,8 @@ export class CaseMaker {
     };
     if (protocol !== icmp) {
       const middle = rule?.min && rule.max && rule.min + random.below(Math.max(1, rule.max - rule.min));
-      const port = near(65535, rule?.min, rule?.max, middle);
+      // Not port 0, which the Python agent gains or loses as it merges the ranges of remote groups.
+      const port = near(65535, rule?.min, rule?.max, middle) || 1;
       // Sometimes the port that the rule names is the source, which must not count.
       return { protocol, ports: random.percent(92) ? [20000 + random.below(9999), port] : [port, 30000] };
     }

@@ -83,6 +83,22 @@ function identity({ direction, family, protocol, min, max, remote }: Rule): stri
   return JSON.stringify([direction, family, protocol, whole ? [null, null] : [min, max], remote]);
 }
 
+/**
+ * When the Python agent refreshes some of its ports, it keeps a remote group's members only in the families that those
+ * ports ask for, and the other ports lose theirs. These rules ask for both, with a protocol that no packet here has.
+ */
+function inBothFamilies(group: Resource, rules: readonly Rule[]): Fields[] {
+  const named = rules.flatMap(({ family, remote }) => ("id" in remote ? { family, ...remote } : []));
+  const lacking = named.filter((one) => named.every(({ id, family }) => id !== one.id || family === one.family));
+  return [...new Map(lacking.map((remote) => [remote.id, remote])).values()].map(({ family, kind, id }) => ({
+    security_group_id: group.id,
+    direction: "ingress",
+    ethertype: family === 4 ? "IPv6" : "IPv4",
+    protocol: "254",
+    [kind === "group" ? "remote_group_id" : "remote_address_group_id"]: id,
+  }));
+}
+
 /** The last group is stateless. The first two keep the server's own rules, which allow all egress. */
 export async function makeGroups(cloud: Cloud, random: Random, remotes: Remotes): Promise<Group[]> {
   const made: Resource[] = [];
@@ -97,7 +113,7 @@ export async function makeGroups(cloud: Cloud, random: Random, remotes: Remotes)
     const drawn = Array.from({ length: 10 }, () => randomRule(random, remotes, made));
     const rules = [...new Map([...given, ...drawn].map((rule) => [identity(rule), rule])).values()];
     const fresh = rules.slice(given.length).map((rule) => ({ security_group_id: group.id, ...fieldsOf(random, rule) }));
-    await cloud.createMany("security-group-rules", fresh);
+    await cloud.createMany("security-group-rules", [...fresh, ...inBothFamilies(group, rules)]);
     groups.push({ id: group.id, stateful: group.stateful as boolean, rules });
   }
   return groups;
