@@ -155,7 +155,10 @@ function diagnose(error: unknown, host: BrokerHost, settings: MessagingSettings)
     return failure("vhost", `refused the vhost ${vhost}: check transport_url, and the user's permissions there`);
   }
   if (code === "ERR_TLS_CERT_ALTNAME_INVALID") {
-    return failure("tls", "has a certificate for another host name: check transport_url");
+    return failure(
+      "tls",
+      "has a certificate for another host name: check transport_url, or set ssl_enforce_hostname_verification = false",
+    );
   }
   if (code === "ERR_SSL_WRONG_VERSION_NUMBER") return failure("tls", "does not speak TLS: check ssl and the port");
   if (/^ERR_OSSL_|^ERR_SSL_.*ALERT/.test(code)) {
