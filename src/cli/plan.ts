@@ -119,6 +119,7 @@ function notesOn(
     ],
     [dvrMacs?.own === UNALLOCATED, `The server has no DVR MAC for this host yet. ${UNALLOCATED} stands for it.`],
     [qos, "What QoS policies add is not worked out. Their flows show as removed, but a start installs them."],
+    [[...view.bridges.keys()].some((name) => name.startsWith("tbr-")), "Changes to trunk bridges are not worked out."],
   ];
   return notes.flatMap(([applies, note]) => (applies ? note : []));
 }

@@ -59,9 +59,10 @@ export interface BridgeSettings {
   readonly controller: { readonly address: Ip; readonly port: number; readonly inactivityProbeSeconds: number };
   readonly igmp: {
     readonly snooping: boolean;
-    readonly flood: boolean;
+    /** Before 2024.1 Neutron lacks this and `floodUnregistered`, and floods. So unless set, both stay as found. */
+    readonly flood?: boolean;
     readonly floodReports: boolean;
-    readonly floodUnregistered: boolean;
+    readonly floodUnregistered?: boolean;
   };
 }
 

@@ -28,6 +28,8 @@ export function resolveOvsdb(values: Values, runDirectory: string): OvsdbSetting
 }
 
 export function resolveBridges(values: Values): BridgeSettings {
+  const ifSet = (name: "[ovs] igmp_flood" | "[ovs] igmp_flood_unregistered"): boolean | undefined =>
+    values.isSet(name) ? values.get(name) : undefined;
   checkNamesDiffer(values);
   return {
     integration: values.get("[ovs] integration_bridge"),
@@ -44,9 +46,9 @@ export function resolveBridges(values: Values): BridgeSettings {
     },
     igmp: {
       snooping: values.get("[ovs] igmp_snooping_enable"),
-      flood: values.get("[ovs] igmp_flood"),
+      flood: ifSet("[ovs] igmp_flood"),
       floodReports: values.get("[ovs] igmp_flood_reports"),
-      floodUnregistered: values.get("[ovs] igmp_flood_unregistered"),
+      floodUnregistered: ifSet("[ovs] igmp_flood_unregistered"),
     },
   };
 }

@@ -8,6 +8,8 @@ import { differing, isEmpty } from "./row-edits.js";
 const PROTOCOLS = ["OpenFlow10", "OpenFlow13", "OpenFlow14"];
 /** Neutron's name for the peer of a patch port that must not pass anything yet. */
 const NO_PEER = "nonexistent-peer";
+const NO_UNREGISTERED = "mcast-snooping-disable-flood-unregistered";
+const FLOOD = "mcast-snooping-flood";
 
 /** br-int comes last: the others must be ready for a network before it sends them one. */
 export function bridgeNames(settings: HostSettings): string[] {
@@ -19,6 +21,7 @@ function bridgeEdit({ bridges }: HostSettings, name: string, row: BridgeRow | un
   const target = `tcp:${familyOf(address) === 6 ? `[${address}]` : address}:${port}`;
   const integration = name === bridges.integration;
   const snooping = integration && bridges.igmp.snooping;
+  const floodUnregistered = bridges.igmp.floodUnregistered ?? row?.otherConfig[NO_UNREGISTERED] === "false";
   // An empty list allows every version.
   const missing = row?.protocols.length === 0 ? [] : PROTOCOLS.filter((version) => !row?.protocols.includes(version));
   return {
@@ -28,7 +31,7 @@ function bridgeEdit({ bridges }: HostSettings, name: string, row: BridgeRow | un
     mcastSnooping: integration && (row?.mcastSnooping ?? false) !== snooping ? snooping : undefined,
     otherConfig: differing(row?.otherConfig ?? {}, {
       "mac-table-size": String(bridges.macTableSize),
-      ...(snooping && { "mcast-snooping-disable-flood-unregistered": String(!bridges.igmp.floodUnregistered) }),
+      ...(snooping && { [NO_UNREGISTERED]: String(!floodUnregistered) }),
     }),
     // Gaining its first controller flushes a bridge. With this row there, a returning Python agent does not cause that.
     addController: row?.controllers.length ? undefined : { target, inactivityProbeMs: inactivityProbeSeconds * 1000 },
@@ -59,11 +62,12 @@ function patchEnds(
   wanted: (bridge: string) => boolean = () => true,
 ): PatchEnd[] {
   const { snooping, flood, floodReports } = settings.bridges.igmp;
-  const igmp = { "mcast-snooping-flood": String(flood), "mcast-snooping-flood-reports": String(floodReports) };
   const integration = view.bridges.get(settings.bridges.integration);
   return patchesOf(settings).flatMap(({ bridge, inner, outer }) => {
     const far = view.bridges.get(bridge);
     if (integration === undefined || far === undefined || !wanted(bridge)) return [];
+    const flooding = flood ?? integration.ports.get(inner)?.otherConfig[FLOOD]?.toLowerCase() === "true";
+    const igmp = { [FLOOD]: String(flooding), "mcast-snooping-flood-reports": String(floodReports) };
     return [
       { bridge: integration, name: inner, peer: outer, otherConfig: snooping ? igmp : {} },
       { bridge: far, name: outer, peer: inner, otherConfig: {} },
