@@ -33,7 +33,7 @@ export class Flows {
   ) {
     for (const name of bridgeNames(world.settings)) {
       const down = (reason: string): void => {
-        world.log.warn(`Lost ${name}: ${reason}`);
+        world.log.warn(`Lost a bridge: ${reason}`);
         events.down(name);
       };
       this.bridges.set(name, new Bridge(name, this.desired.bridge(name), world, { ...events, down }));

@@ -83,12 +83,14 @@ export class Stage {
 
   /** Does damage that costs packets by its nature, and waits until the agent has mended it. */
   async excusing(site: Site, damage: () => Promise<unknown>): Promise<void> {
-    await lab.waitInSync(site.host);
+    const pairs = this.pairs.filter((pair) => pair.some((guest) => site.guests.includes(guest)));
+    // A switch that has lost ovsdb-server lets packets wait, and they would die with it.
+    await Promise.all([lab.waitInSync(site.host), lab.waitConnected(pairs)]);
     // A datagram that was sent a moment before can still be on its way.
     const from = Date.now() - 500;
     await damage();
     await lab.waitInSync(site.host);
-    await lab.waitConnected(this.pairs.filter((pair) => pair.some((guest) => site.guests.includes(guest))));
+    await lab.waitConnected(pairs);
     this.excuses.push({ site, from, to: Date.now() });
     // Or the next fault's losses could hide in the margin of this excuse.
     await lab.sleep(100);
