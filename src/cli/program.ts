@@ -2,6 +2,7 @@
 import { Command, Option } from "commander";
 import { VERSION } from "../util/version.js";
 import { portId, seconds, upTo } from "./arguments.js";
+import { keepHeapSmall } from "./heap.js";
 import { addConfigOptions, sourcesOf } from "./options.js";
 
 const PORT = "a port's id or the start of it, or its interface, MAC or address";
@@ -67,9 +68,10 @@ export function createProgram(exit: (code: number) => void): Command {
 
   const files = "--config-file /etc/neutron/neutron.conf --config-file /etc/neutron/plugins/ml2/openvswitch_agent.ini";
   addConfigOptions(
-    add("run", "run the agent", [`run ${files}`], async (command) =>
-      (await import("./run.js")).run(sourcesOf(command)),
-    ),
+    add("run", "run the agent", [`run ${files}`], async (command) => {
+      keepHeapSmall();
+      return (await import("./run.js")).run(sourcesOf(command));
+    }),
   );
 
   add(
