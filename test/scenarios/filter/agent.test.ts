@@ -94,7 +94,8 @@ describe("the filter of a running agent", () => {
   });
 
   it("lets no port send before it is wired, however it was plugged, and wires it later", async () => {
-    const boot = () => host.guest(network, { groups: [clients], plug: false });
+    // Down from the start: told later, a resuming agent could wire them from its record before it heard.
+    const boot = () => host.guest(network, { groups: [clients], plug: false, fields: { admin_state_up: false } });
     const [untagged, ...dead] = await Promise.all([boot(), boot(), boot()]);
     const unwired = [untagged, ...dead];
     const [outside, vlan] = await Promise.all([lab.Outside.on(network), client.tag()]);
@@ -129,7 +130,6 @@ describe("the filter of a running agent", () => {
       for (const guest of dead) await guest.plug();
       await allSpeak();
       expect(dead.flatMap(heardBy), "frames to ports on the dead VLAN").to.deep.equal([]);
-      for (const guest of unwired) await guest.update({ admin_state_up: false });
     } finally {
       host.agent.signal("SIGCONT");
     }
