@@ -94,6 +94,7 @@ export class AmqpProxy {
   readonly received: Message[] = [];
   private readonly callsById = new Map<unknown, Message>();
   private readonly traps: Trap[] = [];
+  private readonly closings: (() => void)[] = [];
   private readonly sockets = new Set<Socket>();
   private readonly listener = createServer({ noDelay: true }, (agent) => this.relay(agent));
   private link: "up" | "cut" | "frozen" = "up";
@@ -164,6 +165,13 @@ export class AmqpProxy {
   mend(): void {
     this.link = "up";
     for (const socket of this.sockets) socket.resume();
+    for (const close of this.closings.splice(0)) close();
+  }
+
+  /** A frozen link does not pass the other end's giving up either. */
+  private unlessFrozen(close: () => void): void {
+    if (this.link === "frozen") this.closings.push(close);
+    else close();
   }
 
   private set(trap: Trap): Trap {
@@ -208,10 +216,10 @@ export class AmqpProxy {
     ] as const) {
       this.sockets.add(socket);
       socket.on("data", amqp.splitter(onUnit));
-      socket.on("error", () => other.destroy());
+      socket.on("error", () => this.unlessFrozen(() => other.destroy()));
       socket.on("close", () => {
         this.sockets.delete(socket);
-        other.end();
+        this.unlessFrozen(() => other.end());
       });
       if (this.link === "frozen") socket.pause();
     }
