@@ -161,6 +161,8 @@ describe("the first packet of a guest that is called ready", function () {
     ]);
     // The other host takes tunnelled frames only from hosts that it knows, which no mark here can vouch for.
     await lab.waitConnected([[near, far]]);
+    // Or the trap would catch the marker of that network's question.
+    await lab.waitFor("the first network's table", () => near.externalId("holdfast-installed"));
     const send = await firstPacket(guest, peer);
     const tables = host.proxy.hold(({ routingKey }) => routingKey.endsWith(`l2population-update.${host.name}`));
     try {
