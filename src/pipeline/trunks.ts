@@ -4,7 +4,7 @@ import { lastGood, type Answer, type Cloud } from "../model/cloud.js";
 import type { BridgeRow, MapEdit, PortEdit, PortRow, RowChange } from "../model/switch.js";
 import type { Trunk } from "../model/trunk.js";
 import type { Uuid } from "../model/values.js";
-import { DEAD_VLAN, guardOf, isMarked, Key, vifOf, type Vif } from "../model/vif.js";
+import { DEAD_VLAN, guardOf, isMarked, Key, liveTag, vifOf, type Vif } from "../model/vif.js";
 import { differing } from "./row-edits.js";
 
 const BRIDGE_NAME = /^tbr-[0-9a-f]{8}-[0-9a-f]$/;
@@ -142,6 +142,11 @@ export function trunkOf({ row }: TrunkBridge, answer: Answer<Trunk> | undefined)
   return trunk && trunkBridgeName(trunk.id) === row.name ? trunk : undefined;
 }
 
+/** A port that was taken over has a tag, but no note until it has been reported again. */
+function wasWired(row: PortRow | undefined): boolean {
+  return row !== undefined && (liveTag(row) ?? row.interfaces[0]?.externalIds[Key.reported]) !== undefined;
+}
+
 /** One transaction towards the trunk's rows. `answer` is the server's word on the guest's port. */
 export function trunkChanges(
   bridge: TrunkBridge,
@@ -153,8 +158,7 @@ export function trunkChanges(
   if (guest.interface.externalIds.bridge_name !== row.name) {
     // A guest that was plugged again needs a new parent port: Nova waits for that port to pass through DOWN.
     const reported = patches.filter(
-      ({ name }) =>
-        name.startsWith("tp") && integration.ports.get(peerName(name))?.interfaces[0]?.externalIds[Key.reported],
+      ({ name }) => name.startsWith("tp") && wasWired(integration.ports.get(peerName(name))),
     );
     return [...unplug(bridge, reported, integration), ...guestChanges(guest, { bridge_name: row.name })];
   }
