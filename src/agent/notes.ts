@@ -29,6 +29,10 @@ export function isUnreported({ note, vif }: Plug): boolean {
   return note !== undefined && !note.startsWith(`${incarnation(vif)} up `);
 }
 
+export function isBeingErased({ note, vif }: Plug): boolean {
+  return note === undefined && vif.interface.externalIds[Key.reported] !== undefined;
+}
+
 export function noteChange({ vif, note, wiring }: Plug): RowChange | undefined {
   const written = vif.interface.externalIds[Key.reported];
   if (note === written || (wiring === undefined && written === undefined)) return undefined;

@@ -38,7 +38,7 @@ export interface Plug {
   effective?: Proof;
   /** The mark on the row, if there is one, was earned by this incarnation and its flows are still there. */
   markHolds: boolean;
-  /** What `holdfast-reported` should say. Absent for a port that another agent wired and reported. */
+  /** What `holdfast-reported` should say. Absent for a port that owes no DOWN and is yet to be reported up. */
   note?: string;
   /** Whether the server still has to be told that it is up. */
   reportDue: boolean;

@@ -6,7 +6,7 @@ import type { Port } from "../model/objects.js";
 import type { Uuid } from "../model/values.js";
 import { isBoundToStay, statusOn } from "../model/wiring.js";
 import type { Departures } from "./departures.js";
-import { isUnreported, upNote } from "./notes.js";
+import { isBeingErased, isUnreported, upNote } from "./notes.js";
 import type { Peers } from "./peers.js";
 import { describePlug, type Planner } from "./planner.js";
 import { isEffective, type Plug } from "./readiness.js";
@@ -142,7 +142,8 @@ export class Reporter {
     const { link, log } = this.world;
     await this.verify(plugs);
     const lowered = await this.lowerLeftovers(plugs);
-    // Those are left to the next step, which finds them DOWN.
+    this.passDown(plugs);
+    // Those are left to the next step, which finds them DOWN and their notes gone.
     const reports = this.reportsOf(plugs.filter((plug) => !lowered.includes(plug)));
     if (reports.length === 0) return new Set();
 
@@ -183,6 +184,17 @@ export class Reporter {
     return plugsOf(leftovers);
   }
 
+  /**
+   * A port that is DOWN owes Nova no other. The switch must know that before the up report goes: if its reply were
+   * lost, ACTIVE would pass for a leftover, and the DOWN would cut a running guest off from its tunnel peers.
+   */
+  private passDown(plugs: readonly Plug[]): void {
+    for (const { plug, port } of this.reportsOf(plugs)) {
+      const status = statusOn(this.world.settings.host, port) ?? "ACTIVE";
+      if (isUnreported(plug) && status !== "ACTIVE") plug.note = undefined;
+    }
+  }
+
   private reportsOf(plugs: readonly Plug[]): Report[] {
     return plugs.flatMap((plug) => this.reportOf(plug) ?? []);
   }
@@ -192,7 +204,7 @@ export class Reporter {
     const { settings, mirror, ovsdb } = this.world;
     const { wiring, answer, effective } = plug;
     const port = lastGood(answer);
-    if (!wiring || !port || !isEffective(plug)) return undefined;
+    if (!wiring || !port || !isEffective(plug) || isBeingErased(plug)) return undefined;
     if (answer !== mirror.cloud.ports.get(port.id) || !this.planner.isCurrent(plug, ovsdb.view)) return undefined;
     // Nova takes any report of a migrating port to mean that the guest may run on the target, and send its RARP.
     if (wiring.role === "bound" && !isBoundToStay(settings.host, port)) return undefined;

@@ -181,6 +181,28 @@ describe("the agent in simulation", function () {
       }));
   });
 
+  for (const mishap of ["its reply is lost", "the agent is killed"]) {
+    it(`does not report a new port down when its up report has been taken but ${mishap}`, () =>
+      simulate(SEED, async () => {
+        await populate();
+        await settle();
+        const { methods, requests } = site.server;
+        const report = methods.update_device_list!;
+        methods.update_device_list = (args) => {
+          const reply = (methods.update_device_list = report)(args);
+          if (mishap === "its reply is lost") site.broker.cut();
+          else site.process.kill();
+          return reply;
+        };
+        site.plug(GUESTS[3]!);
+        await clock.advance(1000);
+        expect(site.statusOf(GUESTS[3]!)).to.equal("ACTIVE");
+        if (!site.process.alive) site.start();
+        await settle();
+        expect(requests.flatMap(({ args }) => args.devices_down ?? [])).to.deep.equal([]);
+      }));
+  }
+
   it("reports no port again after a restart, apart from one for each tunnel network's table", () =>
     simulate(SEED, async () => {
       await populate();
