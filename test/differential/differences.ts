@@ -26,6 +26,14 @@ function isOpen(mode: Mode, station: Station): boolean {
   return mode === "noop" && station.pairs.some(({ mac }) => mac !== station.mac);
 }
 
+/** Addressed to the receiver's other MAC, if another port claims its own. */
+function uncontested(sent: Case, { stations }: World): Case {
+  const { to, packet } = sent;
+  const claims = (other: Station) => other !== to && other.pairs.some(({ mac }) => mac === packet.dstMac);
+  if (packet.dstMac !== to?.mac || !stations.some(claims)) return sent;
+  return { ...sent, packet: { ...packet, dstMac: to.pairs[0]!.mac } };
+}
+
 export const DIFFERENCES: Record<string, Difference> = {
   "Unknown ofports": ({ stray }) => (stray ? [] : undefined),
 
@@ -66,10 +74,8 @@ export const DIFFERENCES: Record<string, Difference> = {
   },
 
   "A MAC that two ports claim": (sent, ask, { world }) => {
-    const { to, packet } = sent;
-    const claims = (other: Station) => other !== to && other.pairs.some(({ mac }) => mac === packet.dstMac);
-    if (packet.dstMac !== to?.mac || !world.stations.some(claims)) return undefined;
-    return ask({ ...sent, packet: { ...packet, dstMac: to.pairs[0]!.mac } });
+    const [packet, opening] = [uncontested(sent, world), sent.opening && uncontested(sent.opening, world)];
+    return packet === sent && opening === sent.opening ? undefined : ask({ ...packet, opening });
   },
 
   "Unknown unicast": (sent, ask, { world, mode }) => {
