@@ -40,6 +40,14 @@ export const nameOf = (station: Station): string => deviceOf(station.port!);
 
 const hex = (octet: number): string => octet.toString(16).padStart(2, "0");
 
+/** The Python agent takes a port with a /0 pair for a member of every group that has such a port. Here it is one. */
+function shareGroupsOfWildcards(stations: readonly Station[]): void {
+  for (const wildcard of ["0.0.0.0/0", "::/0"]) {
+    const [first, ...others] = stations.filter(({ pairs }) => pairs.some(({ cidr }) => cidr === wildcard));
+    for (const other of others) other.groups = first!.groups;
+  }
+}
+
 export class WorldMaker {
   private count = 0;
   /** A physical network has only one. */
@@ -69,6 +77,7 @@ export class WorldMaker {
     }
     const groups = await makeGroups(this.cloud, random, { prefix, addressGroups: [...members.keys()] });
     const stations = networks.flatMap((network, index) => this.populate(random, network, index, groups));
+    shareGroupsOfWildcards(stations);
     for (const group of groups) {
       const inside = stations.filter((station) => station.groups.includes(group));
       members.set(
