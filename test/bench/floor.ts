@@ -1,0 +1,37 @@
+// What a restart needs whatever the agent: the ports, groups and members read once, and the flows written once.
+import { loadConfig } from "../../src/config/load.js";
+import { openSession } from "../../src/messaging/session.js";
+import { createApi } from "../../src/neutron/api.js";
+import * as lab from "../lab/index.js";
+import type { Options } from "./options.js";
+import { serverSeconds, timed } from "./steps.js";
+
+/** Stops the agent. `remoteGroups` are those that rules name besides the ports' own. */
+export async function measureFloor(host: lab.Host, { runs }: Options, remoteGroups: readonly lab.Resource[] = []) {
+  await host.agent.stop();
+  const { settings } = loadConfig({ files: [{ kind: "file", path: host.configFile }], env: {} });
+  const session = await openSession(settings!.messaging, { ...console, debug() {} }, { guest: true });
+  const api = createApi(host.name, (request, options) => session.call(request, options));
+  const column = async (query: string) => (await lab.cloud.database.sql(query)).split("\n");
+  const bound = `ml2_port_bindings where host = '${host.name}'`;
+  const ports = await column(`select port_id from ${bound}`);
+  const groups = await column(`select distinct security_group_id from securitygroupportbindings natural join ${bound}`);
+  const file = `${host.runDir}/flows`;
+  await host.sh(`ovs-ofctl -O OpenFlow13 --no-stats --no-names dump-flows br-int >${file}`);
+
+  const samples: { seconds: number; serverSeconds: number }[] = [];
+  for (let run = 0; run < runs; run++) {
+    const before = serverSeconds();
+    const seconds = await timed(async () => {
+      await api.pullObjects("Port", { id: ports });
+      await api.pullObjects("SecurityGroup", { id: groups });
+      // Members on the host have been read already, so a listing that finds no other is enough.
+      await api.listObjects("Port", { security_group_ids: groups });
+      await api.pullObjects("Port", { security_group_ids: remoteGroups.map(({ id }) => id) });
+      await host.ofctl(`--bundle add-flows br-int ${file}`);
+    });
+    samples.push({ seconds, serverSeconds: serverSeconds() - before });
+  }
+  await session.close();
+  return samples;
+}
