@@ -1,5 +1,5 @@
 // The calls that the agent makes to neutron-server.
-import { z } from "zod";
+import * as z from "zod";
 import type { Answer } from "../model/cloud.js";
 import type { Port, TunnelType } from "../model/objects.js";
 import type { Ip, Uuid } from "../model/values.js";

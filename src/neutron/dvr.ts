@@ -1,5 +1,5 @@
 // The calls of distributed routing.
-import { z } from "zod";
+import * as z from "zod";
 import type { DvrMac } from "../model/notices.js";
 import type { Mac } from "../model/values.js";
 import { mac } from "./decode/check.js";

@@ -1,5 +1,5 @@
 // Asking whether neutron-server is there. A probe makes no exchange and writes nothing.
-import { z } from "zod";
+import * as z from "zod";
 import type { Settings } from "../config/settings.js";
 import type { Log } from "../log/log.js";
 import { CallTimeout, NoServer, openSession, RemoteError } from "../messaging/session.js";

@@ -1,6 +1,6 @@
 // What the agent tells the server about itself.
 import { randomUUID } from "node:crypto";
-import { z } from "zod";
+import * as z from "zod";
 import type { Settings } from "../config/settings.js";
 import type { RpcMethod } from "./rpc.js";
 import { OBJECT_VERSIONS, type ObjectType } from "./versions.js";

@@ -1,5 +1,5 @@
 // The calls of the trunk service. Without that plugin nobody answers on its topic, and no trunk exists to ask about.
-import { z } from "zod";
+import * as z from "zod";
 import type { Answer } from "../model/cloud.js";
 import type { Trunk } from "../model/trunk.js";
 import type { Uuid } from "../model/values.js";

@@ -1,6 +1,6 @@
 // What the agent does with each request on its socket.
 import { once } from "node:events";
-import { z } from "zod";
+import * as z from "zod";
 import type { Agent } from "../agent/agent.js";
 import { isForeseen } from "../agent/world.js";
 import { VERSION } from "../util/version.js";

@@ -1,5 +1,5 @@
 // The checks that all decoders share.
-import { z } from "zod";
+import * as z from "zod";
 import type { Answer } from "../../model/cloud.js";
 import { parseCidr, parseIp, parseMac, parseUuid } from "../../model/values.js";
 

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { Network, Segment, TunnelType } from "../../model/objects.js";
 import { check, compact, type Decoded, list, optional, sortedBy, uuid, versioned } from "./check.js";
 import type { Fields } from "./primitive.js";

@@ -1,5 +1,5 @@
 // The casts that are not object pushes: l2population, tunnels and the distributed routers' MACs.
-import { z } from "zod";
+import * as z from "zod";
 import type { Message } from "../../messaging/session.js";
 import type { FdbEntry, Notice } from "../../model/notices.js";
 import { TUNNEL_TYPES } from "../../model/objects.js";

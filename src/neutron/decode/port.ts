@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { Binding, Member, Port } from "../../model/objects.js";
 import { hostCidr, isEverywhere, type Uuid } from "../../model/values.js";
 import * as is from "./check.js";

@@ -1,5 +1,5 @@
 // A first look at a versioned object. Every object in the cloud gets one, so it is written by hand and copies nothing.
-import { z } from "zod";
+import * as z from "zod";
 import { parseUuid, type Uuid } from "../../model/values.js";
 import { DATA, isRecord } from "./check.js";
 

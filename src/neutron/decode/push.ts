@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { check, type Decoded } from "./check.js";
 
 /** Objects of one type that the server has announced to every agent. */

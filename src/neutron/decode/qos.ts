@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { QosPolicy, QosRule } from "../../model/objects.js";
 import { check, DATA, type Decoded, list, optional, sortedBy, uuid } from "./check.js";
 import type { Fields } from "./primitive.js";

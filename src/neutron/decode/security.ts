@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { Member, Remote, Rule } from "../../model/objects.js";
 import { type Family, familyOf, isEverywhere } from "../../model/values.js";
 import { check, cidr, compact, type Decoded, list, optional, parsed, uuid, versioned } from "./check.js";
