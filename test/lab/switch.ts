@@ -93,7 +93,7 @@ export class Switch extends Namespace {
 
   /** A bridge's flows, sorted, without counters and without those that traffic has taught it. */
   async flows(bridge: string, match?: string): Promise<string[]> {
-    const dump = await this.ofctl(`--no-stats dump-flows ${bridge}`, ...(match ? [match] : []));
+    const dump = await this.dump(`--no-stats dump-flows ${bridge}`, match);
     const lines = dump.split("\n").map((line) => line.trim());
     return lines.filter((line) => line && !line.split("actions=")[0]!.includes("hard_timeout")).sort();
   }
@@ -107,7 +107,7 @@ export class Switch extends Namespace {
 
   /** Cheap enough to poll on a full host. */
   async countFlows(bridge: string, match?: string): Promise<number> {
-    return Number(/flow_count=(\d+)/.exec(await this.ofctl(`dump-aggregate ${bridge}`, ...(match ? [match] : [])))![1]);
+    return Number(/flow_count=(\d+)/.exec(await this.dump(`dump-aggregate ${bridge}`, match))![1]);
   }
 
   /** Each "BRIDGE 0xCOOKIE" in use, cookie 0 aside. */
@@ -127,5 +127,11 @@ export class Switch extends Namespace {
   /** `ofproto/trace`, with one conntrack state (such as "trk,new") for each pass. */
   trace(bridge: string, packet: string, ...ctStates: string[]): Promise<string> {
     return this.appctl(`ofproto/trace ${bridge}`, packet, ...ctStates.flatMap((state) => ["--ct-next", state]));
+  }
+
+  /** A bridge hangs up on its clients when its `protocols` change, as they do once at the Python agent's start. */
+  private dump(command: string, match?: string): Promise<string> {
+    const ask = (): Promise<string> => this.ofctl(command, ...(match ? [match] : []));
+    return ask().catch(ask);
   }
 }
