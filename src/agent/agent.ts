@@ -9,7 +9,7 @@ import { Narrator } from "./narrator.js";
 import { Peers } from "./peers.js";
 import { Planner } from "./planner.js";
 import { findPythonAgent, Rival } from "./preflight.js";
-import { isEffective } from "./readiness.js";
+import { isEffective, settle } from "./readiness.js";
 import { Reconciler } from "./reconciler.js";
 import { Reporter } from "./reporter.js";
 import { isForeseen, type World } from "./world.js";
@@ -207,7 +207,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
 
   /** A bundle's reply does not wait for the datapath's cache, which may still drop what the new flows allow. */
   private async awaitDatapath(): Promise<void> {
-    const due = this.planner.plugs.flatMap((plug) =>
+    const due = this.planner.unsettled.flatMap((plug) =>
       plug.confirmed === plug.effective ? [] : { plug, proof: plug.confirmed },
     );
     if (due.length === 0) return;
@@ -225,10 +225,12 @@ export class Agent extends EventEmitter<{ change: [] }> {
 
   private afterPass(): void {
     this.narrator.owners(this.reconciler.flows.desired.setAside);
-    this.narrator.ports(this.planner.plugs);
+    const { unsettled } = this.planner;
+    this.narrator.ports(unsettled);
     this.loops.datapath.wake();
     this.loops.server.wake();
-    this.reporter.review();
+    this.reporter.review(unsettled);
+    unsettled.forEach(settle);
     if (!this.synced && this.reconciler.started && this.loops.switch.settled && this.outstanding() === undefined) {
       this.synced = true;
       this.lastSync = Date.now();
@@ -242,7 +244,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
     if (this.pulls > 0) return `pulling objects from the server (${done} of ${total})`;
     const behind = [...this.reconciler.flows.bridges.values()].find(({ inStep }) => !inStep);
     if (behind) return `installing flows on ${behind.name}`;
-    if (this.planner.plugs.some((plug) => !plug.obstacle && !isEffective(plug)))
+    if (this.planner.unsettled.some((plug) => !plug.obstacle && !isEffective(plug)))
       return this.loops.datapath.failure ?? "confirming ports";
     return this.reporter.awaitsTables ? "asking for tunnel peers" : undefined;
   }

@@ -67,6 +67,7 @@ export class Departures {
     const { link, log } = this.world;
     const left = [...this.left].slice(0, BATCH);
     const unwired = plugs()
+      .filter(isTurnedAway)
       .flatMap((plug) => this.wronglyActive(plug) ?? [])
       .slice(0, BATCH);
     const ids = new Set([...left.map(([id]) => id), ...unwired.map(({ port }) => port.id)]);
@@ -118,7 +119,7 @@ export class Departures {
   }
 
   private wronglyActive(plug: Plug): { plug: Plug; port: Port } | undefined {
-    const port = isTurnedAway(plug) ? lastGood(plug.answer) : undefined;
+    const port = lastGood(plug.answer);
     if (port === undefined || this.reportedAt.get(plug) === port.revision) return undefined;
     return statusOn(this.world.settings.host, port) === "ACTIVE" ? { plug, port } : undefined;
   }

@@ -1,6 +1,5 @@
 // l2population never says "that was all": it does not send an empty table, and its call succeeds when it failed to
 // send one. So before anything is taken for gone, the network's ports are asked.
-import { lastGood } from "../model/cloud.js";
 import { EMPTY_FDB, withPeers, type FdbTable } from "../model/fdb.js";
 import type { Port } from "../model/objects.js";
 import type { Mac, Uuid } from "../model/values.js";
@@ -31,13 +30,13 @@ function isInTransit(port: Port, host: string): boolean {
 
 /** The table to use, or nothing if the server owes one that has not come. */
 export async function reviewTable(
-  { link, settings: { host } }: World,
+  { link, mirror, settings: { host } }: World,
   networkId: Uuid,
   inUse: FdbTable,
   received: FdbTable | undefined,
 ): Promise<FdbTable | undefined> {
   if (received && !losesSomething(inUse, received)) return received;
-  const ports = [...(await link.api.pullNetworkPorts(networkId)).values()].flatMap((answer) => lastGood(answer) ?? []);
+  const ports = await link.api.pullNetworkPorts(networkId, mirror.cloud.ports);
   if (received === undefined && ports.some((port) => isActiveElsewhere(port, host))) return undefined;
   const present = macsOf(received ?? EMPTY_FDB);
   const running = new Set(ports.filter((port) => isInTransit(port, host)).map(({ mac }) => mac));

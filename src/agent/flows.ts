@@ -1,10 +1,12 @@
 // The flows of all bridges: installing what is desired, and noticing when somebody else has changed it.
+import { setImmediate } from "node:timers/promises";
 import type { Host } from "../model/host.js";
 import type { LocalVlans } from "../model/local-vlans.js";
 import { VLAN_ID_BITS } from "../openflow/flow.js";
 import { bridgeNames } from "../pipeline/bridge-rows.js";
 import { isStructural } from "../pipeline/compile.js";
 import { Desired } from "../pipeline/desired.js";
+import type { Part } from "../pipeline/part.js";
 import { Reg } from "../pipeline/tables.js";
 import { Bridge, OwnerRejected } from "./bridge.js";
 import { findPythonAgent } from "./preflight.js";
@@ -12,6 +14,8 @@ import type { World } from "./world.js";
 
 /** An audit reads a whole bridge, so somebody who keeps writing to it gets one a second. */
 const AUDIT_INTERVAL_MS = 1000;
+/** A few tens of milliseconds' worth. */
+const COMPILATIONS_PER_TURN = 300;
 
 export interface FlowsEvents {
   readonly wake: (afterMs?: number) => void;
@@ -39,6 +43,12 @@ export class Flows {
       this.bridges.set(name, new Bridge(name, this.desired.bridge(name), world, { ...events, down }));
     }
     this.integration = this.bridges.get(world.settings.bridges.integration) as Bridge;
+  }
+
+  /** Heartbeats and keep-alives get their turn while a whole host is compiled. */
+  async compile(parts: readonly Part[]): Promise<void> {
+    const steps = this.desired.updateInSteps(parts);
+    for (let done = 1; !steps.next().done; done++) if (done % COMPILATIONS_PER_TURN === 0) await setImmediate();
   }
 
   /** Returns false if the switch refused an owner's flow. That owner is set aside then, and the rest are still due. */

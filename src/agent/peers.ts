@@ -100,6 +100,10 @@ export class Peers {
       );
   }
 
+  get needsTables(): boolean {
+    return this.settings?.l2population === true && [...this.remotes.values()].some(({ current }) => !current);
+  }
+
   needsTable(segment: TunnelSegment): boolean {
     return this.settings?.l2population === true && this.remotes.get(tunnelKey(segment))?.current === false;
   }

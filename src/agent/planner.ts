@@ -6,15 +6,28 @@ import { renewed } from "../model/same.js";
 import type { SwitchView } from "../model/switch.js";
 import type { Uuid } from "../model/values.js";
 import { Key, liveTag, vifOf, vifsOn, type Vif } from "../model/vif.js";
-import { decide, type Obstacle, type Verdict } from "../model/wiring.js";
+import type { Obstacle, Verdict } from "../model/wiring.js";
 import type { Feature } from "./feature.js";
 import type { Inheritance } from "./inheritance.js";
 import { isAbout, unreportedNote } from "./notes.js";
-import type { Plug } from "./readiness.js";
+import { isSettled, type Plug } from "./readiness.js";
+import { Verdicts } from "./verdicts.js";
 import type { World } from "./world.js";
 
 function isSameIncarnation(a: Vif, b: Vif): boolean {
   return a.claim === b.claim && a.version === b.version && a.interface.ofport === b.interface.ofport;
+}
+
+/** Those whose port another interface claims too. */
+function rivalsAmong(plugs: readonly Plug[]): Set<Plug> {
+  const firsts = new Map<Uuid | undefined, Plug>();
+  const rivals = new Set<Plug>();
+  for (const plug of plugs) {
+    const first = firsts.get(plug.vif.portId);
+    if (first) rivals.add(first).add(plug);
+    else firsts.set(plug.vif.portId, plug);
+  }
+  return rivals;
 }
 
 export function describePlug({ vif }: Plug): string {
@@ -33,7 +46,9 @@ export class Planner {
     members: new Map(),
     qosPolicies: new Map(),
   };
-  private byInterface = new Map<string, Plug>();
+  private readonly byInterface = new Map<string, Plug>();
+  private readonly verdicts: Verdicts;
+  private rivals: ReadonlySet<Plug> = new Set();
   private list: readonly Plug[] = [];
   private seen: unknown;
   private arrivals = 0;
@@ -42,29 +57,41 @@ export class Planner {
   constructor(
     private readonly world: Pick<World, "settings" | "log">,
     private readonly features: readonly Feature[],
-  ) {}
+  ) {
+    this.verdicts = new Verdicts(world.settings);
+  }
 
   get plugs(): readonly Plug[] {
     return this.list;
   }
 
-  /** Follows br-int. Returns whether anything on it has changed. */
+  /** Those that a pass may have work for. On a full host they are few, which keeps a change as cheap as on an empty one. */
+  get unsettled(): Plug[] {
+    return this.list.filter((plug) => !isSettled(plug));
+  }
+
+  /** Follows br-int. Returns whether a plug has come or gone. */
   see(view: SwitchView): boolean {
     const bridge = view.bridges.get(this.world.settings.bridges.integration);
     const atStart = this.seen === undefined;
     if (this.seen === (bridge ?? null)) return false;
     this.seen = bridge ?? null;
-    const before = this.byInterface;
-    this.byInterface = new Map();
-    for (const vif of vifsOn(bridge)) {
-      const known = before.get(vif.interface.uuid);
-      before.delete(vif.interface.uuid);
-      const plug = known && isSameIncarnation(known.vif, vif) ? known : this.newPlug(vif, atStart, known);
-      this.byInterface.set(vif.interface.uuid, Object.assign(plug, { vif }));
-    }
-    for (const plug of before.values()) this.world.log.info(`${describePlug(plug)} is unplugged`);
-    this.list = [...this.byInterface.values()];
-    return true;
+    let arrived = atStart;
+    this.list = vifsOn(bridge).map((vif) => {
+      const known = this.byInterface.get(vif.interface.uuid);
+      if (known && (known.vif === vif || isSameIncarnation(known.vif, vif))) {
+        known.vif = vif;
+        return known;
+      }
+      const plug = this.newPlug(vif, atStart, known);
+      this.byInterface.set(vif.interface.uuid, plug);
+      arrived = true;
+      return plug;
+    });
+    const departed = this.byInterface.size > this.list.length;
+    if (departed) this.forgetUnplugged();
+    if (arrived || departed) this.rivals = rivalsAmong(this.list);
+    return arrived || departed;
   }
 
   /** Whether the plug is still on the switch as it was decided on, even if no pass has seen the latest change. */
@@ -84,18 +111,18 @@ export class Planner {
     }
   }
 
-  /** Decides each port anew. */
+  /** Decides anew on each port whose row, record or groups have changed. */
   decide(view: SwitchView, cloud: Cloud): void {
-    const verdicts = this.list.map((plug) => decide(plug.vif, cloud, this.world.settings));
+    const verdicts = this.verdicts.of(this.list, cloud);
     const winners = new Map<string, Plug>();
     const wirings: Wiring[] = [];
     this.list.forEach((plug, i) => {
       const verdict = verdicts[i];
-      plug.answer = plug.vif.portId && cloud.ports.get(plug.vif.portId);
       const wiring = verdict?.kind === "wire" ? verdict.wiring : verdict?.kind === "refused" ? undefined : plug.wiring;
       if (wiring === undefined) return;
       wirings.push(wiring);
-      if (plug.rank > (winners.get(wiring.portId)?.rank ?? -Infinity)) winners.set(wiring.portId, plug);
+      const contested = this.rivals.has(plug);
+      if (contested && plug.rank > (winners.get(wiring.portId)?.rank ?? -Infinity)) winners.set(wiring.portId, plug);
     });
     for (const feature of this.features) feature.observe?.(view, wirings);
     this.list.forEach((plug, i) => {
@@ -120,27 +147,36 @@ export class Planner {
   /** Groups the wired ports into networks. The first call adopts the tags, so it must wait for complete input. */
   networks(view: SwitchView, inUse: ReadonlySet<number>): LocalNetwork[] {
     if (!this.adopted) this.adoptTags();
-    const networks = new Map<string, LocalNetwork & { ports: Wiring[] }>();
+    const members = new Map<string, { localVlan: number; plugs: Plug[] }>();
     for (const plug of this.list) {
       const { wiring } = plug;
       if (wiring === undefined) continue;
       const key = networkKey(wiring);
-      const localVlan = this.localVlans.of(key) ?? this.followSegment(wiring) ?? this.allocate(key, view, inUse);
-      if (localVlan === undefined) {
-        this.accept(plug, { kind: "refused", reason: "all 4,094 local VLANs of this host are in use" });
+      const known = members.get(key);
+      if (known) {
+        known.plugs.push(plug);
         continue;
       }
-      const network = networks.get(key) ?? {
-        networkId: wiring.networkId,
-        segment: wiring.segment,
-        localVlan,
-        ports: [],
-      };
-      networks.set(key, network);
-      network.ports.push(wiring);
-      plug.network = network;
+      const localVlan = this.localVlans.of(key) ?? this.followSegment(wiring) ?? this.allocate(key, view, inUse);
+      if (localVlan !== undefined) members.set(key, { localVlan, plugs: [plug] });
+      else this.accept(plug, { kind: "refused", reason: "all 4,094 local VLANs of this host are in use" });
     }
-    return [...networks.values()];
+    return Array.from(members.values(), ({ localVlan, plugs }) => {
+      const ports = plugs.map(({ wiring }) => wiring as Wiring);
+      const { networkId, segment } = ports[0] as Wiring;
+      const network = { networkId, segment, localVlan, ports };
+      for (const plug of plugs) plug.network = network;
+      return network;
+    });
+  }
+
+  private forgetUnplugged(): void {
+    const present = new Set(this.list);
+    for (const [uuid, plug] of this.byInterface) {
+      if (present.has(plug)) continue;
+      this.byInterface.delete(uuid);
+      this.world.log.info(`${describePlug(plug)} is unplugged`);
+    }
   }
 
   private newPlug(vif: Vif, atStart: boolean, predecessor: Plug | undefined): Plug {

@@ -10,7 +10,9 @@ import type { LocalNetwork, Wiring } from "../model/host.js";
 import type { Port } from "../model/objects.js";
 import type { RowChange } from "../model/switch.js";
 import { guardOf, isMarked, Key, type Vif } from "../model/vif.js";
-import type { Obstacle } from "../model/wiring.js";
+import type { Obstacle, Verdict } from "../model/wiring.js";
+import { tagChange } from "../pipeline/port-rows.js";
+import { noteChange } from "./notes.js";
 
 /** What the switch is known to have of a port. */
 export interface Proof {
@@ -28,6 +30,8 @@ export interface Plug {
   readonly rank: number;
   /** The server's word that the fields below were decided on. */
   answer?: Answer<Port>;
+  /** What the row, that word and the groups alone call for. */
+  verdict?: Verdict;
   /** What it should have. With an obstacle other than a refusal, that is what it last had. */
   wiring?: Wiring;
   network?: LocalNetwork;
@@ -42,6 +46,8 @@ export interface Plug {
   note?: string;
   /** Whether the server still has to be told that it is up. */
   reportDue: boolean;
+  /** What it was when a pass last found nothing to do for it. */
+  settledAs?: Pick<Plug, "vif" | "answer" | "note" | "effective">;
 }
 
 export const PORT_STATES = ["unwired", "wiring", "wired", "installed", "up"] as const;
@@ -98,4 +104,19 @@ export function markChange(plug: Plug, now: number): RowChange | undefined {
     edit: { externalIds },
     guard: guardOf(plug.vif),
   };
+}
+
+/** Lets later passes leave the plug out, if the switch has all that it should have of it. */
+export function settle(plug: Plug): void {
+  const { vif, answer, note, effective, confirmed, network } = plug;
+  const installed = isEffective(plug) && confirmed === effective && effective?.reachable && hasTrueMark(plug);
+  const written = installed && network && !tagChange(vif, network) && !noteChange(plug);
+  plug.settledAs = written ? { vif, answer, note, effective } : undefined;
+}
+
+/** It compares instead of being told, so no change to a plug can be overlooked. */
+export function isSettled(plug: Plug): boolean {
+  const { settledAs: was, vif, answer, note, effective, confirmed, markHolds } = plug;
+  const unchanged = was?.vif === vif && was.answer === answer && was.note === note && was.effective === effective;
+  return unchanged && markHolds && confirmed === effective && isEffective(plug);
 }

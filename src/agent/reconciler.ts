@@ -76,7 +76,7 @@ export class Reconciler {
       this.inheritance ??= await this.inherit();
       if (this.probed) planner.decide(this.rows.view, mirror.cloud);
       if (!this.started) this.hold = this.findHold(this.inheritance);
-      await this.rows.withdrawFalseMarks(planner.plugs);
+      await this.rows.withdrawFalseMarks(planner.unsettled);
       await (this.hold ? this.rows.openEmptyBridges() : this.reconcile(this.inheritance));
     } catch (error) {
       if (!(error instanceof Overtaken)) throw error;
@@ -171,7 +171,7 @@ export class Reconciler {
     const reachable = new Set(networks.filter((network) => peers.reaches(network)));
 
     await rows.prepareBridges();
-    await rows.seal(planner.plugs, (plug) => this.isToBeWired(plug, planned));
+    await rows.seal(planner.unsettled, (plug) => this.isToBeWired(plug, planned));
     await rows.prepareTunnels({ ...planned, view: rows.view });
     const intact = this.integration.inStep && this.flows.desired.setAside.size === 0;
     for (const feature of features) await feature.beforeFlows?.({ ...planned, view: rows.view }, intact);
@@ -179,12 +179,13 @@ export class Reconciler {
     const host = (this.host = { ...planned, view: rows.view });
     if (!this.integration.watch.connected) return;
 
-    this.flows.desired.update([...compileHost(host), ...features.flatMap((feature) => feature.parts?.(host) ?? [])]);
+    await this.flows.compile(compileHost(host).concat(...features.map((feature) => feature.parts?.(host) ?? [])));
     if (!(await this.install(host, inheritance))) return;
 
-    const wired = planner.plugs.filter((plug) => this.isInPlace(plug, host));
+    const { unsettled } = planner;
+    const wired = unsettled.filter((plug) => this.isInPlace(plug, host));
     await rows.open(host, wired, [
-      ...planner.plugs.map(noteChange),
+      ...unsettled.map(noteChange),
       departures.rollChange(host.view.bridges.get(this.integration.name)),
     ]);
     for (const feature of features) await feature.afterFlows?.(host);
@@ -197,7 +198,7 @@ export class Reconciler {
         reachable: reachable.has(network),
       });
     }
-    await rows.mark(planner.plugs);
+    await rows.mark(unsettled);
     this.flows.release(planner.localVlans, host);
     await this.flows.audit();
   }
@@ -207,7 +208,8 @@ export class Reconciler {
     const { planner, wake } = this.team;
     await this.flows.clean(planner.newVlans);
     for (;;) {
-      for (const plug of planner.plugs) plug.obstacle = this.troubleOf(plug, host) ?? plug.obstacle;
+      if (this.flows.desired.setAside.size > 0)
+        for (const plug of planner.plugs) plug.obstacle = this.troubleOf(plug, host) ?? plug.obstacle;
       // At the start there are no last good flows to fall back on, only the predecessor's.
       if (!this.started && pipeline !== "none" && (this.hold = this.holdFor(planner.plugs))) return false;
       if (await this.flows.install()) return true;

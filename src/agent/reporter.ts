@@ -51,8 +51,8 @@ export class Reporter {
   }
 
   /** Brings each plug's `reportDue` up to date. */
-  review(): void {
-    for (const plug of this.planner.plugs) {
+  review(plugs: readonly Plug[]): void {
+    for (const plug of plugs) {
       const report = this.reportOf(plug);
       plug.reportDue = report === undefined || this.isDue(report);
     }
@@ -65,7 +65,7 @@ export class Reporter {
 
   /** Whether a network lacks a table that can be had. */
   get awaitsTables(): boolean {
-    return this.tableRequests(plugsOf(this.reportsOf(this.planner.plugs))).length > 0;
+    return this.tableRequests().length > 0;
   }
 
   /** Does the most urgent thing. Returns whether there was one. */
@@ -104,21 +104,35 @@ export class Reporter {
 
   /** Gets the tables that are missing, or else reports one batch up. */
   private async reportArrivals(): Promise<boolean> {
-    const reports = this.reportsOf(this.planner.plugs).filter(({ port }) => !this.rests.has(port.id));
-    const due = reports.filter((report) => this.isDue(report));
-    const urgent = due.filter((report) => this.isAwaited(report));
-    // A port that is to be reported anyway asks at no extra cost.
-    const requests = this.tableRequests(plugsOf([...urgent, ...due, ...reports]));
+    const waiting = this.planner.plugs.filter(({ reportDue }) => reportDue);
+    const urgent = this.firstDue(waiting, BATCH, (report) => this.isAwaited(report));
+    const batch = urgent.length > 0 ? urgent : this.firstDue(waiting, BACKGROUND_BATCH, () => true);
+    const requests = this.tableRequests(this.rests);
     if (await this.getTables(requests.filter(({ networkId }) => !this.rests.has(networkId)))) return true;
 
-    const batch = urgent.length > 0 ? urgent.slice(0, BATCH) : due.slice(0, BACKGROUND_BATCH);
     await this.rests.attempt(idsOf(batch), () => this.reportUp(plugsOf(batch), false));
     return batch.length > 0;
   }
 
+  /** Looks no further than it must: thousands may be in line. */
+  private firstDue(plugs: readonly Plug[], most: number, qualifies: (report: Report) => boolean): Report[] {
+    const found: Report[] = [];
+    for (const plug of plugs) {
+      const report = this.reportOf(plug);
+      if (!report || this.rests.has(report.port.id) || !this.isDue(report) || !qualifies(report)) continue;
+      if (found.push(report) === most) break;
+    }
+    return found;
+  }
+
   /** A port that is bound here is the surest to be answered, and the target of a migration never is. */
-  private tableRequests(reportable: readonly Plug[]): TableRequest[] {
-    const incoming = inRole("incoming", this.planner.plugs).filter(isEffective);
+  private tableRequests(resting?: Rests): TableRequest[] {
+    const lacking = this.tables.lackedBy(this.planner.plugs);
+    const reports = this.reportsOf(lacking).filter(({ port }) => !resting?.has(port.id));
+    const due = reports.filter((report) => this.isDue(report));
+    // A port that is to be reported anyway asks at no extra cost.
+    const reportable = plugsOf([...due.filter((report) => this.isAwaited(report)), ...due, ...reports]);
+    const incoming = inRole("incoming", lacking).filter(isEffective);
     return this.tables.wantedBy([...inRole("bound", reportable), ...inRole("standby", reportable), ...incoming]);
   }
 
@@ -159,6 +173,7 @@ export class Reporter {
       if (plug.wiring) plug.note = note;
       this.reportedAt.set(plug, port.revision);
     }
+    this.review(plugsOf(accepted));
     return new Set(idsOf(accepted));
   }
 

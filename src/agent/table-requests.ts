@@ -1,5 +1,4 @@
 // Gets each tunnel network's l2population table. The only way to ask for one is to report one of the network's ports up.
-import { lastGood } from "../model/cloud.js";
 import { withPeers, type Endpoint, type FdbTable } from "../model/fdb.js";
 import { isTunnel, tunnelKey, type TunnelSegment } from "../model/host.js";
 import type { Port } from "../model/objects.js";
@@ -52,6 +51,12 @@ export class TableRequests {
     private readonly rests: Rests,
   ) {}
 
+  /** Those whose networks lack their tables. */
+  lackedBy(plugs: readonly Plug[]): Plug[] {
+    if (!this.peers.needsTables) return [];
+    return plugs.filter(({ wiring }) => wiring && isTunnel(wiring.segment) && this.peers.needsTable(wiring.segment));
+  }
+
   /** One for each network that lacks its table, through the first of its plugs. */
   wantedBy(plugs: readonly Plug[]): TableRequest[] {
     const requests = new Map<string, TableRequest>();
@@ -82,11 +87,10 @@ export class TableRequests {
   async derive({ networkId, segment }: TableRequest, localIp: Ip): Promise<void> {
     const { api } = this.world.link;
     const finish = this.peers.beginQuestion(segment);
-    const [endpoints, answers] = await Promise.all([
+    const [endpoints, ports] = await Promise.all([
       api.tunnelEndpoints(segment.type, localIp),
-      api.pullNetworkPorts(networkId),
+      api.pullNetworkPorts(networkId, this.world.mirror.cloud.ports),
     ]);
-    const ports = [...answers.values()].flatMap((answer) => lastGood(answer) ?? []);
     await finish((inUse) => Promise.resolve(withPeers(inUse, peersOf(ports, endpoints))));
   }
 

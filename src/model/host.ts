@@ -78,9 +78,13 @@ export function describeSegment(segment: LocalSegment): string {
   return `${segment.type}${"segmentationId" in segment ? ` ${segment.segmentationId}` : ""}${physnet}`;
 }
 
+const networkKeys = new WeakMap<object, string>();
+
 /** Ports with equal keys share a local VLAN. */
-export function networkKey({ networkId, segment }: Pick<Wiring, "networkId" | "segment">): string {
-  return `${networkId} (${describeSegment(segment)})`;
+export function networkKey(member: Pick<Wiring, "networkId" | "segment">): string {
+  let key = networkKeys.get(member);
+  if (key === undefined) networkKeys.set(member, (key = `${member.networkId} (${describeSegment(member.segment)})`));
+  return key;
 }
 
 export function isFiltered(port: Wiring): boolean {

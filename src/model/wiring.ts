@@ -83,24 +83,26 @@ function remotesOf(group: SecurityGroup): readonly Uuid[] {
   return ids;
 }
 
+/** All that a group means to the decision on its ports. */
+export function standingOf(id: Uuid, cloud: Cloud): "stateful" | "stateless" | Obstacle {
+  const answer = cloud.groups.get(id);
+  const group = lastGood(answer);
+  if (group === undefined) return lacking(`security group ${id}`, answer) ?? "stateful";
+  for (const remote of remotesOf(group)) {
+    const members = cloud.members.get(remote);
+    const gap = lastGood(members) ? undefined : lacking(`the members of group ${remote}`, members);
+    if (gap) return gap;
+  }
+  return group.stateful ? "stateful" : "stateless";
+}
+
 function protectionOf(port: Port, cloud: Cloud, { firewall }: HostSettings): Protection | Obstacle {
   if (!port.portSecurity || isNetworkOwned(port)) return "none";
   if (firewall.driver === "noop") return "anti-spoofing";
   if (!firewall.enabled) return "none";
-  let stateless = port.groupIds.length > 0;
-  for (const id of port.groupIds) {
-    const answer = cloud.groups.get(id);
-    const group = lastGood(answer);
-    const obstacle = group ? undefined : lacking(`security group ${id}`, answer);
-    if (obstacle) return obstacle;
-    if (group?.stateful !== false) stateless = false;
-    for (const remote of group ? remotesOf(group) : []) {
-      const members = cloud.members.get(remote);
-      const gap = lastGood(members) ? undefined : lacking(`the members of group ${remote}`, members);
-      if (gap) return gap;
-    }
-  }
-  return stateless ? "stateless" : "stateful";
+  const standings = port.groupIds.map((id) => standingOf(id, cloud));
+  const obstacle = standings.find((standing) => typeof standing !== "string");
+  return obstacle ?? (standings.length > 0 && !standings.includes("stateful") ? "stateless" : "stateful");
 }
 
 function versionOf(port: Port, host: string): string | undefined {
@@ -132,6 +134,22 @@ export function decide(vif: Vif, cloud: Cloud, settings: HostSettings): Verdict 
 
   const { id: portId, networkId, deviceOwner, mac, fixedIps, addressPairs } = port;
   const groupIds = protection === "stateful" || protection === "stateless" ? port.groupIds : [];
-  const identity = { portId, ofport, version, role, networkId, segment, deviceOwner };
-  return { kind: "wire", wiring: { ...identity, mac, fixedIps, addressPairs, protection, groupIds } };
+  // Spelled out: V8 gives each object that is made by a spread a shape of its own, and every pass reads all of these.
+  return {
+    kind: "wire",
+    wiring: {
+      portId,
+      ofport,
+      version,
+      role,
+      networkId,
+      segment,
+      deviceOwner,
+      mac,
+      fixedIps,
+      addressPairs,
+      protection,
+      groupIds,
+    },
+  };
 }

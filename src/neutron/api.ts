@@ -1,8 +1,9 @@
 // The calls that the agent makes to neutron-server.
 import * as z from "zod";
-import type { Answer } from "../model/cloud.js";
+import { type Answer, lastGood } from "../model/cloud.js";
 import type { Port, TunnelType } from "../model/objects.js";
 import type { Ip, Uuid } from "../model/values.js";
+import { isDistributed } from "../model/wiring.js";
 import { ip, uuid } from "./decode/check.js";
 import { decodePort } from "./decode/port.js";
 import { type Primitive, primitive } from "./decode/primitive.js";
@@ -33,7 +34,8 @@ export interface NeutronApi {
   tunnelEndpoints(type: TunnelType, localIp: Ip): Promise<ReadonlyMap<string, Ip>>;
   /** Has an answer for each id. */
   pullPorts(ids: Iterable<Uuid>): Promise<ReadonlyMap<Uuid, Answer<Port>>>;
-  pullNetworkPorts(networkId: Uuid): Promise<ReadonlyMap<Uuid, Answer<Port>>>;
+  /** The network's readable ports. One of `known` that is still at the server's revision is not pulled again. */
+  pullNetworkPorts(networkId: Uuid, known: ReadonlyMap<Uuid, Answer<Port>>): Promise<Port[]>;
   /** The ACTIVE ports that have a binding on this host, be it inactive or another driver's. */
   portsOnHost(): Promise<readonly Uuid[]>;
   pullObjects(type: ObjectType, filter: Filter): Promise<readonly Primitive[]>;
@@ -116,9 +118,16 @@ export function createApi(host: string, send: Send): NeutronApi {
     listObjects,
     pullObjects: (type, filter) => pull(type, OBJECT_VERSIONS[type], filter),
 
-    async pullNetworkPorts(networkId) {
-      const listed = await listObjects("Port", { network_id: [networkId] });
-      return pullPorts(listed.map((port) => port.id));
+    async pullNetworkPorts(networkId, known) {
+      const current: Port[] = [];
+      const others: Uuid[] = [];
+      for (const { id, revision } of await listObjects("Port", { network_id: [networkId] })) {
+        const port = lastGood(known.get(id));
+        // A distributed port's bindings change with no new revision.
+        if (port !== undefined && port.revision === revision && !isDistributed(port)) current.push(port);
+        else others.push(id);
+      }
+      return current.concat([...(await pullPorts(others)).values()].flatMap((answer) => lastGood(answer) ?? []));
     },
 
     async updateDevices({ up, down, refreshTunnels }) {

@@ -31,14 +31,18 @@ export class RowCache {
       if (isSnapshot) table.replace(rows);
       else table.update(rows);
     }
-    return (this.view = this.buildView());
+    // ovs-vswitchd acknowledges each change in the root row, and that needs no walk over every port.
+    const rootAlone = !isSnapshot && Object.keys(updates).every((name) => name === "Open_vSwitch");
+    return (this.view = this.buildView(rootAlone ? this.view?.bridges : undefined));
   }
 
-  private buildView(): SwitchView {
+  private buildView(unchanged?: SwitchView["bridges"]): SwitchView {
     const old = this.view;
     const [root] = this.tables.Open_vSwitch.rows.values();
     this.appliedConfig = root?.appliedConfig ?? 0;
-    const bridges = [...this.tables.Bridge.rows.values()].map((row) => this.buildBridge(row));
+    const bridges = unchanged
+      ? [...unchanged.values()]
+      : [...this.tables.Bridge.rows.values()].map((row) => this.buildBridge(row));
     const view: SwitchView = {
       version: root?.version,
       datapathTypes: keepEqual(old?.datapathTypes, root?.datapathTypes ?? []),
@@ -64,9 +68,9 @@ export class RowCache {
 
   private buildPort(stored: StoredRow<Tables["Port"]>): PortRow {
     const old = this.ports.get(stored);
-    const interfaces = lookUp(this.tables.Interface.rows, stored.interfaces);
-    if (old && sameItems(old.interfaces, interfaces)) return old;
-    const port = { ...stored, interfaces };
+    const { rows } = this.tables.Interface;
+    if (old && stored.interfaces.every((uuid, index) => rows.get(uuid) === old.interfaces[index])) return old;
+    const port = { ...stored, interfaces: lookUp(rows, stored.interfaces) };
     this.ports.set(stored, port);
     return port;
   }

@@ -1,6 +1,7 @@
 // The whole pipeline: a host in, parts out.
 import { EMPTY_FDB } from "../model/fdb.js";
 import { isTunnel, tunnelKey, type Host, type LocalNetwork, type Wiring } from "../model/host.js";
+import { same } from "../model/same.js";
 import { compileSpoofDrop } from "./anti-spoofing.js";
 import { compileFirewall } from "./firewall.js";
 import { carries, foreignPortParts, foreignPortsOf, type ForeignPort } from "./foreign-ports.js";
@@ -16,6 +17,7 @@ import {
   isOpen,
   needsLearning,
   type Integration,
+  type Lan,
 } from "./switching.js";
 import { tunnelParts } from "./tunnels.js";
 
@@ -23,17 +25,31 @@ function networkOwner({ networkId, localVlan }: LocalNetwork): Owner {
   return `network/${networkId}/${localVlan}`;
 }
 
+const portParts = new WeakMap<Wiring, { int: Integration; lan: Lan; part: Part }>();
+
+/** A port that has not changed keeps its very part, which makes it all but free on a host with thousands. */
+function portPart(int: Integration, lan: Lan, port: Wiring): Part {
+  const known = portParts.get(port);
+  if (known && same(known.int, int) && same(known.lan, lan)) return known.part;
+  const made = part(portOwner(port), compilePort, int, lan, port);
+  portParts.set(port, { int, lan, part: made });
+  return made;
+}
+
 function networkParts(host: Host, int: Integration, network: LocalNetwork, foreign: readonly ForeignPort[]): Part[] {
   const { localVlan, segment, ports } = network;
   const lan = { localVlan, uplink: innerOfport(patchFor(segment, host.settings), host.view, host.settings) };
   const strangers = {
-    openPorts: ports.flatMap((port) => (isOpen(port) ? port.ofport : [])).sort((a, b) => a - b),
+    openPorts: ports
+      .filter(isOpen)
+      .map(({ ofport }) => ofport)
+      .sort((a, b) => a - b),
     foreignPorts: foreign.some((port) => carries(port, localVlan)),
   };
   const remotes = isTunnel(segment) && needsLearning(strangers) ? host.remotes.get(tunnelKey(segment)) : undefined;
   return [
     part(networkOwner(network), compileLan, int, lan, segment, strangers),
-    ...ports.map((port) => part(portOwner(port), compilePort, int, lan, port)),
+    ...ports.map((port) => portPart(int, lan, port)),
     ...[...(remotes ?? EMPTY_FDB)].map(([peer, endpoint]) =>
       part(`${networkOwner(network)}/ports-at/${peer}`, compileRemotePorts, int, localVlan, endpoint),
     ),
@@ -49,12 +65,13 @@ export function compileHost(host: Host): Part[] {
     part(`bridge/${int.name}`, compileIntegration, int),
     part("anti-spoofing", compileSpoofDrop, int.name),
     ...(filtering ? [part("firewall", compileFirewall, int.name, firewall)] : []),
-    ...host.networks.flatMap((network) => networkParts(host, int, network, foreign)),
-    ...securityGroupParts(host),
-    ...foreignPortParts(host, int, foreign),
-    ...physicalParts(host),
-    ...tunnelParts(host),
-  ];
+  ].concat(
+    ...host.networks.map((network) => networkParts(host, int, network, foreign)),
+    securityGroupParts(host),
+    foreignPortParts(host, int, foreign),
+    physicalParts(host),
+    tunnelParts(host),
+  );
 }
 
 /** No port can do without these, so they are never set aside. */

@@ -7,11 +7,32 @@ export interface OwnedFlow extends Flow {
   readonly owner: Owner;
 }
 
+/** An owner's flows, by the item that they were compiled from. */
+type Compiled = ReadonlyMap<object, readonly OwnedFlow[]>;
+
 interface Share {
   part: Part;
-  flows: readonly OwnedFlow[];
+  flows: Compiled;
   /** The flows that the switch has accepted, which are what an owner falls back to. */
-  lastGood: readonly OwnedFlow[];
+  lastGood: Compiled;
+}
+
+const NO_FLOWS: Compiled = new Map();
+/** The one item of a part that has none. */
+const WHOLE = [{}];
+
+function hasSameInputs(a: Part, b: Part): boolean {
+  return a.compile === b.compile && same(a.inputs, b.inputs);
+}
+
+function flowsOf({ owner, compile }: Part, inputs: readonly unknown[]): OwnedFlow[] {
+  const flows = compile(...(inputs as never));
+  return flows.map(({ bridge, table, key, actions, purpose }) => ({ bridge, table, key, actions, purpose, owner }));
+}
+
+function byRank(a: OwnedFlow, b: OwnedFlow): number {
+  const [x, y] = a.owner === b.owner ? [a.actions, b.actions] : [a.owner, b.owner];
+  return Number(x > y) - Number(x < y);
 }
 
 /** One bridge's flows. Where owners want the same match, the first by name gets it, whatever order they came in. */
@@ -29,13 +50,11 @@ export class DesiredBridge {
   }
 
   flows(): OwnedFlow[] {
-    return [...this.claims.values()].flatMap((claims) => claims[0] ?? []);
+    return Array.from(this.claims.values(), (claims) => claims[0] as OwnedFlow);
   }
 
   add(flow: OwnedFlow): void {
-    const rivals = this.claims.get(flow.key);
-    const ranked = rivals?.concat(flow).sort((a, b) => Number(a.owner > b.owner) - Number(a.owner < b.owner));
-    this.claims.set(flow.key, ranked ?? [flow]);
+    this.claims.set(flow.key, this.claims.get(flow.key)?.concat(flow).sort(byRank) ?? [flow]);
     this.pending.add(flow.key);
   }
 
@@ -66,17 +85,23 @@ export class Desired {
 
   /** Makes `parts` the whole pipeline. */
   update(parts: readonly Part[]): void {
+    Array.from(this.updateInSteps(parts));
+  }
+
+  /** The same, with a pause after each compilation. Nothing may be installed before the last. */
+  *updateInSteps(parts: readonly Part[]): Generator<void> {
     for (const next of parts) {
       const share = this.shares.get(next.owner);
-      if (share?.part.compile !== next.compile || !same(share.part.inputs, next.inputs)) this.compile(next);
+      if (share?.part === next) continue;
       // Equal inputs that are also identical are quicker to compare the next time.
-      else share.part = next;
+      if (share && hasSameInputs(share.part, next) && same(share.part.items, next.items)) share.part = next;
+      else yield* this.compile(next);
     }
     if (this.shares.size === parts.length) return;
     const owners = new Set(parts.map(({ owner }) => owner));
     for (const [owner, share] of this.shares) {
       if (owners.has(owner)) continue;
-      this.replace(share, []);
+      this.replace(share, NO_FLOWS);
       this.shares.delete(owner);
       this.troubles.delete(owner);
     }
@@ -86,7 +111,7 @@ export class Desired {
   reject(owner: Owner, reason: string): void {
     const share = this.shares.get(owner);
     if (share === undefined) return;
-    if (share.flows === share.lastGood) share.lastGood = [];
+    if (share.flows === share.lastGood) share.lastGood = NO_FLOWS;
     this.replace(share, share.lastGood);
     this.troubles.set(owner, reason);
   }
@@ -105,28 +130,37 @@ export class Desired {
     this.unconfirmed.clear();
   }
 
-  private compile(next: Part): void {
-    const { owner } = next;
-    const share = this.shares.get(owner) ?? { part: next, flows: [], lastGood: [] };
-    this.shares.set(owner, Object.assign(share, { part: next }));
-    this.troubles.delete(owner);
+  private *compile(next: Part): Generator<void> {
+    const { owner, inputs, items } = next;
+    const share = this.shares.get(owner) ?? { part: next, flows: NO_FLOWS, lastGood: NO_FLOWS };
+    // The flows of an owner that is set aside stem from earlier inputs.
+    const known = items && !this.troubles.has(owner) && hasSameInputs(share.part, next) ? share.flows : NO_FLOWS;
+    const compiled = new Map<object, readonly OwnedFlow[]>();
+    let trouble: string | undefined;
     try {
-      const flows = next.compile(...(next.inputs as never));
-      this.replace(
-        share,
-        flows.map(({ bridge, table, key, actions, purpose }) => ({ bridge, table, key, actions, purpose, owner })),
-      );
+      for (const item of items ?? WHOLE) {
+        const flows = known.get(item) ?? flowsOf(next, items ? [...inputs, item] : inputs);
+        compiled.set(item, flows);
+        if (!known.has(item)) yield;
+      }
     } catch (error) {
       if (!(error instanceof RangeError)) throw error;
-      this.replace(share, share.lastGood);
-      this.troubles.set(owner, error.message);
+      trouble = error.message;
     }
+    this.shares.set(owner, Object.assign(share, { part: next }));
+    if (trouble === undefined) this.troubles.delete(owner);
+    else this.troubles.set(owner, trouble);
+    this.replace(share, trouble === undefined ? compiled : share.lastGood);
   }
 
-  private replace(share: Share, flows: readonly OwnedFlow[]): void {
-    for (const flow of share.flows) this.bridge(flow.bridge).remove(flow);
-    for (const flow of flows) this.bridge(flow.bridge).add(flow);
-    share.flows = flows;
+  private replace(share: Share, compiled: Compiled): void {
+    for (const [item, flows] of share.flows) {
+      if (compiled.get(item) !== flows) for (const flow of flows) this.bridge(flow.bridge).remove(flow);
+    }
+    for (const [item, flows] of compiled) {
+      if (share.flows.get(item) !== flows) for (const flow of flows) this.bridge(flow.bridge).add(flow);
+    }
+    share.flows = compiled;
     this.unconfirmed.add(share);
   }
 }

@@ -7,6 +7,8 @@ export type Owner = string;
 export interface Part {
   readonly owner: Owner;
   readonly inputs: readonly unknown[];
+  /** If there are any, `compile` is called for each, with it as the last input. */
+  readonly items?: readonly object[];
   readonly compile: (...inputs: never) => Flow[];
 }
 
@@ -17,4 +19,14 @@ export function part<Inputs extends unknown[]>(
   ...inputs: Inputs
 ): Part {
   return { owner, inputs, compile };
+}
+
+/** For an owner with many rules or members. While the inputs stay the same, only the new items are compiled. */
+export function partOfEach<Item extends object, Inputs extends unknown[]>(
+  owner: Owner,
+  items: readonly Item[],
+  compile: (...inputs: [...Inputs, Item]) => Flow[],
+  ...inputs: Inputs
+): Part {
+  return { owner, inputs, items, compile };
 }

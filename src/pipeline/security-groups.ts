@@ -7,12 +7,14 @@ import { familyOf, type Cidr, type Family, type Mac, type Uuid } from "../model/
 import { resubmit, set, setWide } from "../openflow/actions.js";
 import { addressMatch, flowsFor, ipMatch, portRange, Protocol, type Flow, type Match } from "../openflow/flow.js";
 import { ALLOWED, DIRECTIONS } from "./firewall.js";
-import { part, type Owner, type Part } from "./part.js";
+import { partOfEach, type Owner, type Part } from "./part.js";
 import { Check, Int, Reg } from "./tables.js";
 
 /** Whose header is matched: this packet's, or that of the packet that opened its connection. */
 type View = "packet" | "origin";
 const VIEWS = ["packet", "origin"] as const;
+
+type GroupTraits = Pick<SecurityGroup, "id" | "stateful">;
 
 /** The other ends that some rule asks about. */
 interface RemoteSet {
@@ -68,7 +70,7 @@ function canMatch({ family, protocol, min, remote }: Rule): boolean {
   return min === undefined || protocol !== (family === 4 ? Protocol.icmpv6 : Protocol.icmp);
 }
 
-function compileRule(bridge: string, group: SecurityGroup, rule: Rule): Flow[] {
+function compileRule(bridge: string, group: GroupTraits, rule: Rule): Flow[] {
   const { direction, remote } = rule;
   const flow = flowsFor(bridge, `rule ${rule.id}`);
   const scope = {
@@ -84,9 +86,9 @@ function compileRule(bridge: string, group: SecurityGroup, rule: Rule): Flow[] {
   });
 }
 
-function compileGroup(bridge: string, group: SecurityGroup): Flow[] {
+function compileDispatch(bridge: string, group: SecurityGroup): Flow[] {
   const flow = flowsFor(bridge, "try the group's plain rules, then those of each remote group");
-  const dispatch = DIRECTIONS.map((direction) => {
+  return DIRECTIONS.map((direction) => {
     const ids = new Set(remoteSetsOf(group).flatMap((remote) => (remote.direction === direction ? remote.id : [])));
     if (ids.size > MOST_REMOTES) throw new RangeError(`its ${direction} rules name over ${MOST_REMOTES} remote groups`);
     const perRemote = [...ids].flatMap((id) => [setWide(Reg.remote, id), resubmit(Int.members)]);
@@ -97,7 +99,16 @@ function compileGroup(bridge: string, group: SecurityGroup): Flow[] {
     };
     return flow(Int.remotes, 10, match, [setWide(Reg.remote, 0), resubmit(Int.rules), ...perRemote]);
   });
-  return [...dispatch, ...group.rules.filter(canMatch).flatMap((rule) => compileRule(bridge, group, rule))];
+}
+
+function compileGroupItem(bridge: string, traits: GroupTraits, item: SecurityGroup | Rule): Flow[] {
+  if ("rules" in item) return compileDispatch(bridge, item);
+  return canMatch(item) ? compileRule(bridge, traits, item) : [];
+}
+
+function groupPart(bridge: string, group: SecurityGroup): Part {
+  const { id, stateful, rules } = group;
+  return partOfEach(groupOwner(id), [group, ...rules], compileGroupItem, bridge, { id, stateful });
 }
 
 /** Conntrack records no MAC. The opener's is the source of what follows its first packet, and the target of a reply. */
@@ -109,15 +120,12 @@ function openedBy(mac: Mac | undefined, view: View): Match[] {
   ];
 }
 
-function compileMembers(bridge: string, { id, direction, family }: RemoteSet, members: readonly Member[]): Flow[] {
+function compileMember(bridge: string, { id, direction, family }: RemoteSet, { cidr, mac }: Member): Flow[] {
+  if (familyOf(cidr) !== family) return [];
   const flow = flowsFor(bridge, "a member of a remote group");
-  const ofFamily = members.filter(({ cidr }) => familyOf(cidr) === family);
   return VIEWS.flatMap((view) => {
-    const scope = { ...UNDECIDED, [Reg.remote]: id, ...viewMatch(direction, view) };
-    return ofFamily.flatMap(({ cidr, mac }) => {
-      const match = { ...scope, ...otherEnd(direction, view, cidr) };
-      return openedBy(mac, view).map((opener) => flow(Int.members, 10, { ...match, ...opener }, [resubmit(Int.rules)]));
-    });
+    const match = { ...UNDECIDED, [Reg.remote]: id, ...viewMatch(direction, view), ...otherEnd(direction, view, cidr) };
+    return openedBy(mac, view).map((opener) => flow(Int.members, 10, { ...match, ...opener }, [resubmit(Int.rules)]));
   });
 }
 
@@ -151,9 +159,9 @@ export function securityGroupParts({ cloud, networks, settings }: Host): Part[] 
   const groups = [...ids].flatMap((id) => lastGood(cloud.groups.get(id)) ?? []);
   const remotes = new Map(groups.flatMap(remoteSetsOf).map((remote) => [membersOwner(remote), remote]));
   return [
-    ...groups.map((group) => part(groupOwner(group.id), compileGroup, bridge, group)),
+    ...groups.map((group) => groupPart(bridge, group)),
     ...[...remotes].map(([owner, remote]) =>
-      part(owner, compileMembers, bridge, remote, lastGood(cloud.members.get(remote.id)) ?? []),
+      partOfEach(owner, lastGood(cloud.members.get(remote.id)) ?? [], compileMember, bridge, remote),
     ),
   ];
 }

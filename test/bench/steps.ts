@@ -58,9 +58,13 @@ export async function prepareRestart(host: lab.Host, options: Options): Promise<
     host.startAgent(agent);
     for (const [bridge, cookie] of cookies) {
       // Not ovs-ofctl: a process for each question would slow what is measured.
-      const channel = Channel.open(host.runDir, bridge, options.limit * 1000);
+      const open = () => Channel.open(host.runDir, bridge, options.limit * 1000);
+      let channel = open();
       const gone = async (left = 1) => {
-        await channel.request(countRequest(BigInt(cookie)), (reply) => (left = readCount(reply)));
+        // The switch hangs up when an agent changes the bridge's protocols.
+        await channel
+          .request(countRequest(BigInt(cookie)), (reply) => (left = readCount(reply)))
+          .catch(() => (channel = open()));
         return left === 0;
       };
       await poll(host, "the old cookies to go", gone, options).finally(() => channel.close());

@@ -184,7 +184,12 @@ describe("the link to neutron-server, and the mirror", () => {
     };
     expect(here.notices).to.deep.include({ kind: "fdb-table", ...fdb });
     expect(await here.link.api.portsOnHost()).to.deep.equal([mine.id]);
-    expect([...(await here.link.api.pullNetworkPorts(idOf(overlay))).keys()]).to.have.members([mine.id, theirs.id]);
+    const ports = await here.link.api.pullNetworkPorts(idOf(overlay), new Map());
+    expect(ports.map(({ id }) => id)).to.have.members([mine.id, theirs.id]);
+    const [current, outdated] = [ports[0]!, { ...ports[1]!, revision: 0 }];
+    const known = new Map([current, outdated].map((value) => [value.id, { kind: "found", value } as const]));
+    const again = await here.link.api.pullNetworkPorts(idOf(overlay), known);
+    expect(again).to.have.deep.members(ports).and.include(current);
 
     await peer.link.api.updateDevices({ up: [], down: [idOf(theirs)], refreshTunnels: false });
     await becomes(() => here.notices.find(({ kind }) => kind === "fdb-remove"), { kind: "fdb-remove", ...fdb });

@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { output } from "../../../src/openflow/actions.js";
 import { flowsFor, portRange } from "../../../src/openflow/flow.js";
 import { Desired } from "../../../src/pipeline/desired.js";
-import { part } from "../../../src/pipeline/part.js";
+import { part, partOfEach } from "../../../src/pipeline/part.js";
 import { physicalPatch } from "../../../src/pipeline/patches.js";
 import { Int } from "../../../src/pipeline/tables.js";
 import { tunnelName } from "../../../src/pipeline/tunnel-ports.js";
@@ -46,6 +46,39 @@ describe("the desired flows", () => {
     compiles = 0;
     desired.update([part("a", compile, 1, [1]), part("b", compile, 2, [2])]);
     expect([compiles, ...desired.bridge("br").pending]).to.deep.equal([1, "table=100,priority=1,in_port=2"]);
+  });
+
+  describe("of an owner with many items", () => {
+    const items = [0, 1, 1, 2, -1].map((from, to) => ({ from, to }));
+    const compileItem = (shift: number, { from, to }: (typeof items)[number]) => compile(to + shift, [from]);
+
+    it("equal a fresh compile after any series of updates and refusals, also where items want the same match", () => {
+      const step = fc.record({ some: fc.shuffledSubarray(items), shift: fc.nat(1), refused: fc.boolean() });
+      const last = fc.shuffledSubarray(items.slice(0, -1));
+      const property = fc.property(fc.array(step), last, (series, final) => {
+        const [updated, fresh] = [new Desired(), new Desired()];
+        for (const { some, shift, refused } of series) {
+          updated.update([partOfEach("a", some, compileItem, shift)]);
+          if (refused) updated.reject("a", "refused");
+          else updated.confirm();
+        }
+        updated.retry();
+        updated.update([partOfEach("a", final, compileItem, 0)]);
+        fresh.update([partOfEach("a", final.toReversed(), compileItem, 0)]);
+        expect(textOf(updated)).to.deep.equal(textOf(fresh));
+      });
+      fc.assert(property, { seed: 1, numRuns: 1000 });
+    });
+
+    it("compile only the new item, and send only its flows and those of the item that left", () => {
+      const desired = new Desired();
+      desired.update([partOfEach("a", [items[0]!, items[1]!], compileItem, 0)]);
+      desired.bridge("br").pending.clear();
+      compiles = 0;
+      desired.update([partOfEach("a", [items[1]!, items[3]!], compileItem, 0)]);
+      const keys = [0, 2].map((port) => `table=100,priority=1,in_port=${port}`);
+      expect([compiles, ...desired.bridge("br").pending]).to.deep.equal([1, ...keys]);
+    });
   });
 
   it("keep the last good flows of an owner that cannot be compiled", () => {

@@ -203,6 +203,19 @@ describe("the agent in simulation", function () {
       }));
   }
 
+  it("leaves the other ports out of the passes for a new one", () =>
+    simulate(SEED, async () => {
+      await populate();
+      await settle();
+      const { agent } = site.process;
+      const worked = new Set<unknown>();
+      site.sw.on("rows", () => agent.planner.unsettled.forEach(({ vif }) => worked.add(vif.portId)));
+      site.plug(GUESTS[3]!);
+      await settle();
+      expect([...worked]).to.deep.equal([GUESTS[3]]);
+      expect(agent.planner.unsettled).to.be.empty;
+    }));
+
   it("reports no port again after a restart, apart from one for each tunnel network's table", () =>
     simulate(SEED, async () => {
       await populate();
