@@ -51,6 +51,8 @@ export interface Port {
   readonly adminUp: boolean;
   readonly status: string;
   readonly deviceOwner: string;
+  /** The guest or the router that it belongs to. */
+  readonly deviceId?: string;
   readonly fixedIps: readonly FixedIp[];
   readonly addressPairs: readonly AddressPair[];
   readonly portSecurity: boolean;
