@@ -113,7 +113,7 @@ export class Planner {
 
   /** Decides anew on each port whose row, record or groups have changed. */
   decide(view: SwitchView, cloud: Cloud): void {
-    const verdicts = this.verdicts.of(this.list, cloud);
+    const verdicts = this.verdicts.of(this.list, view, cloud);
     const winners = new Map<string, Plug>();
     const wirings: Wiring[] = [];
     this.list.forEach((plug, i) => {

@@ -2,8 +2,10 @@
 import type { Cloud } from "../model/cloud.js";
 import type { HostSettings } from "../model/host.js";
 import { renewed, same } from "../model/same.js";
+import type { SwitchView } from "../model/switch.js";
 import type { Uuid } from "../model/values.js";
 import { decide, standingOf, type Verdict } from "../model/wiring.js";
+import { withGuestVersion } from "../pipeline/trunks.js";
 import { isSettled, type Plug } from "./readiness.js";
 
 export class Verdicts {
@@ -12,13 +14,14 @@ export class Verdicts {
   constructor(private readonly settings: HostSettings) {}
 
   /** Brings each plug's `answer` and `verdict` up to date. */
-  of(plugs: readonly Plug[], cloud: Cloud): Verdict[] {
+  of(plugs: readonly Plug[], view: SwitchView, cloud: Cloud): Verdict[] {
     const shifted = this.shiftedGroups(cloud);
     return plugs.map((plug) => {
       plug.answer = plug.vif.portId && cloud.ports.get(plug.vif.portId);
       const stands =
         isSettled(plug) && !(shifted.length > 0 && shifted.some((id) => plug.wiring?.groupIds.includes(id)));
-      if (!stands || !plug.verdict) plug.verdict = renewed(plug.verdict, decide(plug.vif, cloud, this.settings));
+      if (!stands || !plug.verdict)
+        plug.verdict = renewed(plug.verdict, decide(withGuestVersion(plug.vif, view), cloud, this.settings));
       return plug.verdict;
     });
   }

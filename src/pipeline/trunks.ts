@@ -1,7 +1,7 @@
 // A trunk's guest is plugged into a bridge of its own, which sorts its frames by VLAN. A pair of patch ports joins that
 // bridge to br-int for the parent and for each subport. The end on br-int is a Neutron port like any other.
 import { lastGood, type Answer, type Cloud } from "../model/cloud.js";
-import type { BridgeRow, MapEdit, PortEdit, PortRow, RowChange } from "../model/switch.js";
+import type { BridgeRow, MapEdit, PortEdit, PortRow, RowChange, SwitchView } from "../model/switch.js";
 import type { Trunk } from "../model/trunk.js";
 import type { Uuid } from "../model/values.js";
 import { DEAD_VLAN, guardOf, isMarked, Key, liveTag, vifOf, type Vif } from "../model/vif.js";
@@ -49,6 +49,36 @@ export function trunkBridgeOf(row: BridgeRow): TrunkBridge | undefined {
   const others = ports.filter((port) => !isTrunkPatch(port));
   const guest = others.map(vifOf).find((vif) => vif?.portId !== undefined);
   return { row, guest, vacant: others.length === 0, patches: ports.filter(isTrunkPatch) };
+}
+
+export function trunkBridgesOf(view: SwitchView): TrunkBridge[] {
+  return [...view.bridges.values()].flatMap((row) => trunkBridgeOf(row) ?? []);
+}
+
+/** Where a port of br-int leads, if it belongs to a trunk. The parent's VLAN is 0. */
+export function trunkBehind(view: SwitchView, inner: PortRow): { bridge: TrunkBridge; vlan: number } | undefined {
+  if (!isTrunkPatch(inner)) return undefined;
+  const name = peerName(inner.name);
+  const row = [...view.bridges.values()].find(({ ports }) => ports.has(name));
+  const bridge = row && trunkBridgeOf(row);
+  return bridge && { bridge, vlan: bridge.row.ports.get(name)?.tag ?? 0 };
+}
+
+/** The port of br-int that the guest's frames with this VLAN go to. */
+export function innerPortOf({ patches }: TrunkBridge, vlan: number, integration: BridgeRow): PortRow | undefined {
+  const outer = patches.find(({ tag = 0 }) => tag === vlan);
+  return outer && integration.ports.get(peerName(outer.name));
+}
+
+/**
+ * A parent's version is its guest's. The Python agent does not copy it to br-int, and holdfast can only do so after
+ * its first flows, which must not close the port.
+ */
+export function withGuestVersion(vif: Vif, view: SwitchView): Vif {
+  const bridge = vif.row.name.startsWith("tpi-") ? trunkBehind(view, vif.row)?.bridge : undefined;
+  const guest = bridge?.guest;
+  const isJoined = guest?.claim === vif.claim && guest.interface.externalIds.bridge_name === bridge?.row.name;
+  return isJoined && guest.version !== vif.version ? { ...vif, version: guest.version } : vif;
 }
 
 function deletion(bridge: BridgeRow, port: PortRow): RowChange {

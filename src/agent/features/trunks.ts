@@ -3,7 +3,7 @@
 import type { Host } from "../../model/host.js";
 import type { BridgeRow, RowChange, SwitchView } from "../../model/switch.js";
 import { trunksIn } from "../../neutron/trunks.js";
-import { orphanChanges, trunkBridgeName, trunkBridgeOf, trunkChanges } from "../../pipeline/trunks.js";
+import { orphanChanges, trunkBridgeName, trunkBridgesOf, trunkChanges } from "../../pipeline/trunks.js";
 import type { TrunkBridge } from "../../pipeline/trunks.js";
 import type { Feature } from "../feature.js";
 import type { World } from "../world.js";
@@ -41,7 +41,7 @@ export class Trunks implements Feature {
   observe(view: SwitchView): void {
     if (view.bridges !== this.seen) {
       this.seen = view.bridges;
-      this.bridges = [...view.bridges.values()].flatMap((row) => trunkBridgeOf(row) ?? []);
+      this.bridges = trunkBridgesOf(view);
       this.due = true;
       this.timeVacancies();
     }
