@@ -30,6 +30,8 @@ export class Flows {
   readonly bridges = new Map<string, Bridge>();
   readonly integration: Bridge;
   private auditAfter = 0;
+  /** How many flows an audit has found wrong on each bridge that is yet to be installed again. */
+  private readonly damage = new Map<Bridge, number>();
 
   constructor(
     private readonly world: World,
@@ -54,7 +56,12 @@ export class Flows {
   /** Returns false if the switch refused an owner's flow. That owner is set aside then, and the rest are still due. */
   async install(): Promise<boolean> {
     try {
-      for (const bridge of this.bridges.values()) if (bridge.watch.connected && bridge.hasWork) await bridge.install();
+      for (const bridge of this.bridges.values()) {
+        if (!bridge.watch.connected || !bridge.hasWork) continue;
+        await bridge.install();
+        const damage = this.damage.get(bridge);
+        if (this.damage.delete(bridge)) this.events.repaired(`${damage ?? 0} flows on ${bridge.name}`);
+      }
     } catch (error) {
       if (!(error instanceof OwnerRejected) || isStructural(error.owner)) throw error;
       this.desired.reject(error.owner, error.message);
@@ -98,9 +105,8 @@ export class Flows {
         log.warn(
           `${bridge.name} has ${bridge.foreignFlows} flows that are not holdfast's. They stay until it restarts`,
         );
-      if (damage === 0) continue;
-      await bridge.install();
-      this.events.repaired(`${damage} flows on ${bridge.name}`);
+      // The repair is left to the next pass, which first makes the meters that the flows name.
+      if (damage > 0) this.damage.set(bridge, damage);
     }
     this.auditAfter = Date.now() + AUDIT_INTERVAL_MS;
     this.events.wake();
