@@ -1,6 +1,7 @@
 import { rmSync, writeFileSync } from "node:fs";
+import { Daemon } from "./daemon.js";
 import { layFabrics } from "./fabric.js";
-import { CONTROLLER, scratch } from "./place.js";
+import { CONTROLLER, RELEASE, scratch } from "./place.js";
 import { run, words } from "./run.js";
 import { Service } from "./service.js";
 import { listening } from "./wait.js";
@@ -8,6 +9,8 @@ import { listening } from "./wait.js";
 const BIN = "/usr/lib/rabbitmq/bin";
 /** One scheduler that sleeps when idle: by default Erlang spins on every core. */
 const THRIFTY = "+S 1:1 +SDcpu 1:1 +SDio 2 +sbwt none +sbwtdcpu none +sbwtdio none";
+/** oslo.messaging's default reply and fanout queues are of a kind that RabbitMQ 4.3 refuses unless it is told. */
+const PERMITS = RELEASE === "gazpacho" ? "deprecated_features.permit.transient_nonexcl_queues = true\n" : "";
 
 export interface BrokerOptions {
   name?: string;
@@ -17,7 +20,7 @@ export interface BrokerOptions {
 }
 
 /** A RabbitMQ node on the controller, with the user guest:guest. All nodes of a lab can form a cluster. */
-export class Broker {
+export class Broker extends Daemon {
   readonly host = CONTROLLER;
   readonly port: number;
   readonly node: string;
@@ -29,6 +32,7 @@ export class Broker {
   private readonly dir: string;
 
   constructor({ name = "rabbit", port = 5672, config = "" }: BrokerOptions = {}) {
+    super();
     this.port = port;
     this.node = `${name}@localhost`;
     this.url = `amqp://guest:guest@${CONTROLLER}:${port}`;
@@ -39,7 +43,7 @@ export class Broker {
     writeFileSync(`${dir}/plugins`, "[].\n");
     writeFileSync(
       `${dir}/rabbitmq.conf`,
-      `listeners.tcp.1 = ${CONTROLLER}:${port}\nloopback_users = none\n${config}\n`,
+      `listeners.tcp.1 = ${CONTROLLER}:${port}\nloopback_users = none\n${PERMITS}${config}\n`,
     );
     this.service = new Service(name, [`${BIN}/rabbitmq-server`], {
       HOME: home,
@@ -58,19 +62,10 @@ export class Broker {
     });
   }
 
-  /** Starts it unless it runs, and returns once it takes connections. */
   async start(): Promise<void> {
     await layFabrics();
     if (!this.service.running) this.service.start();
     await this.service.until("its port", () => listening(CONTROLLER, this.port), { seconds: 180 });
-  }
-
-  async stop(signal: NodeJS.Signals = "SIGTERM"): Promise<void> {
-    await this.service.stop(signal);
-  }
-
-  kill(): Promise<void> {
-    return this.stop("SIGKILL");
   }
 
   /** Kills it and forgets its queues, exchanges and users. */

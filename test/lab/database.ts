@@ -1,4 +1,5 @@
 import { existsSync, mkdtempSync, renameSync, rmSync } from "node:fs";
+import { Daemon } from "./daemon.js";
 import { writeIni } from "./ini.js";
 import { CACHE, RELEASE, scratch } from "./place.js";
 import { run, sh } from "./run.js";
@@ -9,7 +10,7 @@ const PREPARED = `${CACHE}/${RELEASE}.database`;
 const SMALL = ["--innodb-log-file-size=16M", "--innodb-file-per-table=0", "--innodb-use-native-aio=0"];
 
 /** MariaDB with Neutron's schema, in memory. Migrating is slow, so the empty database is kept between labs. */
-export class Database {
+export class Database extends Daemon {
   readonly url = "mysql+pymysql://root@127.0.0.1/neutron";
   private readonly dir = scratch("database");
   private readonly data = `${this.dir}/data`;
@@ -25,21 +26,12 @@ export class Database {
     "--innodb-doublewrite=0",
   ]);
 
-  /** Starts it unless it runs. */
   async start(): Promise<void> {
     if (!existsSync(this.data)) {
       if (existsSync(PREPARED)) await run(["cp", "-a", PREPARED, this.data]);
       else await this.prepare();
     }
     await this.serve();
-  }
-
-  async stop(signal: NodeJS.Signals = "SIGTERM"): Promise<void> {
-    await this.service.stop(signal);
-  }
-
-  kill(): Promise<void> {
-    return this.stop("SIGKILL");
   }
 
   /** Kills it. The next start has this release's empty schema again. */

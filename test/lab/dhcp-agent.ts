@@ -4,11 +4,9 @@ import type { Host } from "./host.js";
 import { mergeIni, writeIni } from "./ini.js";
 import type { Machine } from "./machine.js";
 import { LOGS } from "./place.js";
-import { neutronProgram } from "./releases.js";
 import type { Service } from "./service.js";
 import { waitFor } from "./wait.js";
 
-const PROGRAM = neutronProgram("neutron-dhcp-agent", "neutron.cmd.eventlet.agents.dhcp");
 /** Its namespaces and its dnsmasq end with it. */
 const APART = [
   ...["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"],
@@ -21,7 +19,7 @@ const [HEADERS, OPTIONS] = [28, 240];
 export async function startDhcpAgent(host: Host): Promise<Service> {
   const file = `${LOGS}/${host.name}-dhcp.ini`;
   writeIni(file, mergeIni(host.config, { DEFAULT: { interface_driver: "openvswitch" } }));
-  const agent = host.service("dhcp", [...APART, ...PROGRAM, "--config-file", file]).start();
+  const agent = host.service("dhcp", [...APART, "neutron-dhcp-agent", "--config-file", file]).start();
   const known = async () => (await host.cloud.list("agents", `host=${host.name}&binary=neutron-dhcp-agent`)).length > 0;
   await agent.until("its first report", known, { everyMs: 500 });
   // It asks for its networks once, and gets none if that comes before the server has taken its first report.

@@ -5,7 +5,6 @@ import { Guest, type GuestOptions, plugClause } from "./guest.js";
 import { type Ini, mergeIni, writeIni } from "./ini.js";
 import { CHECKOUT, LOGS, scratch } from "./place.js";
 import { AmqpProxy } from "./proxy.js";
-import { neutronProgram } from "./releases.js";
 import type { Outcome } from "./run.js";
 import type { Service } from "./service.js";
 import { Switch } from "./switch.js";
@@ -14,7 +13,7 @@ import type { Patience } from "./wait.js";
 export const HOLDFAST = ["node", `${CHECKOUT}/dist/cli/main.js`];
 const AGENTS = {
   holdfast: [...HOLDFAST, "run"],
-  python: neutronProgram("neutron-openvswitch-agent", "neutron.cmd.eventlet.plugins.ovs_neutron_agent"),
+  python: ["neutron-openvswitch-agent"],
 };
 const UPLINKS = { physnet1: ["br-provider", "eth1"], physnet2: ["br-provider2", "eth3"] } as const;
 

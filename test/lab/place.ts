@@ -2,7 +2,7 @@
 import { mkdirSync } from "node:fs";
 import { join, resolve } from "node:path";
 
-export type Release = "zed" | "epoxy";
+export type Release = "zed" | "epoxy" | "gazpacho";
 
 function given(name: string): string {
   const value = process.env[name];

@@ -2,6 +2,9 @@ import { existsSync } from "node:fs";
 import { CACHE, RELEASE, type Release, scratch } from "./place.js";
 import { sh } from "./run.js";
 
+/** For what Neutron 21 lacks: the lab's own release if that is later, or else the next. */
+export const AFTER_ZED: Release = RELEASE === "zed" ? "epoxy" : RELEASE;
+
 /** What to put before a command to run it in a release's root, on this lab's network, /run and /tmp. */
 export async function enterRelease(release: Release): Promise<string[]> {
   if (release === RELEASE) return [];
@@ -16,13 +19,4 @@ export async function enterRelease(release: Release): Promise<string[]> {
       for path in /dev /run /tmp /sys /proc; do mount --rbind $path ${root}$path; done`);
   }
   return ["chroot", root];
-}
-
-/** Runs one of Neutron's programs. Its name is what it calls its iptables chains and its agent row. */
-export function neutronProgram(name: string, module: string): string[] {
-  return [
-    "/usr/bin/python3",
-    "-c",
-    `import sys; sys.argv[0] = '${name}'; from ${module} import main; sys.exit(main())`,
-  ];
 }

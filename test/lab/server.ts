@@ -2,18 +2,28 @@ import { writeFileSync } from "node:fs";
 import { connect } from "amqplib";
 import { API_PORT } from "./api.js";
 import type { Broker } from "./broker.js";
+import { Daemon } from "./daemon.js";
 import type { Database } from "./database.js";
 import { type Ini, mergeIni, writeIni } from "./ini.js";
 import { CONTROLLER, LOGS, RELEASE, type Release, scratch } from "./place.js";
-import { enterRelease, neutronProgram } from "./releases.js";
+import { enterRelease } from "./releases.js";
 import { Service } from "./service.js";
 import { listening, waitFor } from "./wait.js";
 
-const PROGRAM = neutronProgram("neutron-server", "neutron.cmd.eventlet.server");
+/** From Neutron 27 on, the API and the RPC workers are two programs. One process group makes them one service. */
+const API_AND_RPC = `
+  uwsgi --plugins python3 --http-socket ${CONTROLLER}:${API_PORT} --module neutron.wsgi.api:application --pyargv "$*" \
+    --need-app --enable-threads --listen 1024 --buffer-size 65535 --set start-time=$(date +%s) &
+  exec neutron-rpc-server "$@"`;
+const PROGRAMS: Record<Release, string[]> = {
+  zed: ["neutron-server"],
+  epoxy: ["neutron-server"],
+  gazpacho: ["sh", "-c", API_AND_RPC, "sh"],
+};
 const QUEUES = ["q-plugin", "q-reports-plugin", "q-server-resource-versions"];
 
 /** An unmodified neutron-server. */
-export class Server {
+export class Server extends Daemon {
   readonly service = new Service("server", []);
   /** Laid over the lab's settings at the next start. */
   config: Ini = {};
@@ -23,14 +33,16 @@ export class Server {
   constructor(
     private readonly broker: Broker,
     private readonly database: Database,
-  ) {}
+  ) {
+    super();
+  }
 
   /** Starts it unless it runs, and returns once both its API and its RPC workers listen. */
   async start(): Promise<void> {
     if (!this.service.running) {
       const file = `${LOGS}/server.conf`;
       writeIni(file, mergeIni(this.defaults(), this.config));
-      this.service.command = [...(await enterRelease(this.release)), ...PROGRAM, "--config-file", file];
+      this.service.command = [...(await enterRelease(this.release)), ...PROGRAMS[this.release], "--config-file", file];
       this.service.start();
     }
     const patience = { seconds: 180 };
@@ -39,16 +51,11 @@ export class Server {
     await this.service.until("its RPC workers", () => this.consuming(), patience);
   }
 
-  async stop(signal: NodeJS.Signals = "SIGTERM"): Promise<void> {
+  override async stop(signal: NodeJS.Signals = "SIGTERM"): Promise<void> {
     const wasRunning = this.service.running;
-    await this.service.stop(signal);
+    await super.stop(signal);
     // Its workers outlive it for a moment, and the next start would take their socket for the new server's.
     if (wasRunning) await waitFor("the API to close", async () => !(await listening(CONTROLLER, API_PORT)));
-  }
-
-  /** Much quicker than `stop`. */
-  kill(): Promise<void> {
-    return this.stop("SIGKILL");
   }
 
   /** Stops it, migrates the database, and starts a later release's server on it. */

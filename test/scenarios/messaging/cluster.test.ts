@@ -16,15 +16,15 @@ describe("the agent on a cluster of three brokers, with TLS, quorum queues, stre
   let a: lab.Guest, b: lab.Guest;
   lab.useLab();
 
-  before("start the cluster and Neutron 26", async () => {
+  before("start the cluster and a server that knows streams", async () => {
     await Promise.all([cloud.server.kill(), cloud.broker.wipe()]);
     cloud.messaging = STRICTEST;
     cloud.server.config = { oslo_messaging_rabbit: STRICTEST };
-    cloud.server.release = "epoxy";
+    cloud.server.release = lab.AFTER_ZED;
     lab.onTidy(() => Promise.all([cloud.server.kill(), cloud.reset()]));
     const migrate = async () => {
       await cloud.database.start();
-      if (lab.RELEASE !== "epoxy") await cloud.database.migrate(await lab.enterRelease("epoxy"));
+      if (lab.RELEASE !== lab.AFTER_ZED) await cloud.database.migrate(await lab.enterRelease(lab.AFTER_ZED));
     };
     // Only once the cluster is whole do new queues get a replica on every node.
     [nodes] = await Promise.all([cloud.broker.start().then(() => growCluster(cloud.broker)), migrate()]);

@@ -41,13 +41,13 @@ const MODES: Record<string, Mode> = {
   },
   "transient quorum queues": {
     options: { ...QUORUM, rabbit_quorum_delivery_limit: 5 },
-    release: "epoxy",
+    release: lab.AFTER_ZED,
     type: "quorum",
     wrong: { rabbit_transient_quorum_queue: { transientQuorumQueues: false } },
   },
   "streams and the queue manager": {
     options: { ...QUORUM, rabbit_stream_fanout: true, rabbit_qos_prefetch_count: 1, use_queue_manager: true },
-    release: "epoxy",
+    release: lab.AFTER_ZED,
     type: "quorum",
     shared: { ports_fanout: "stream", fdb_fanout: "stream" },
     wrong: { rabbit_transient_queues_ttl: { transientQueueTtlSeconds: 60 } },
