@@ -27,8 +27,13 @@ mount -t tmpfs -o mode=755 run run
 mkdir -p run/openvswitch run/lab machine
 mount --bind "$OVS_RUNDIR" run/openvswitch
 mount --bind /run/lab run/lab
-touch usr/bin/node
-mount --bind "$(readlink -f "$(command -v node)")" usr/bin/node
+# The unit hides /home, /root and /tmp, so Node.js moves to /opt, with any libraries that it finds beside itself.
+node=$(readlink -f "$(command -v node)")
+mkdir -p opt/node/{bin,lib}
+touch opt/node/bin/node
+mount --bind "$node" opt/node/bin/node
+[ ! -d "${node%/bin/*}/lib" ] || mount --bind -o ro "${node%/bin/*}/lib" opt/node/lib
+ln -sf /opt/node/bin/node usr/bin/node
 cp /etc/hosts /etc/resolv.conf etc/
 pivot_root . machine
 hash -r
