@@ -1,3 +1,4 @@
+import { Int } from "../../src/pipeline/tables.js";
 import type { Fields, Network, Port, Resource } from "./api.js";
 import type { Cloud } from "./cloud.js";
 import type { Physnet } from "./fabric.js";
@@ -15,6 +16,7 @@ const AGENTS = {
   holdfast: [...HOLDFAST, "run"],
   python: ["neutron-openvswitch-agent"],
 };
+const SHARED_TABLES = [Int.entry, Int.canary, Int.egressTracked, Int.ingressTracked];
 const UPLINKS = { physnet1: ["br-provider", "eth1"], physnet2: ["br-provider2", "eth3"] } as const;
 
 /** `--config-file FILE` is added to a command. */
@@ -93,8 +95,20 @@ export class Host extends Switch {
     await this.agent.stop(signal);
     const old = wait ? await this.cookies() : [];
     if (wait && old.length === 0) throw new Error(`No flow on ${this.name} carries a cookie`);
+    const handBack = agent === "python" && this.kind !== "python";
     this.startAgent(agent);
-    if (wait) await this.agent.until("the old cookies to go", () => this.cookiesGone(old), { seconds: 180 });
+    const gone = (): Promise<boolean> => (handBack ? this.handedBack(old) : this.cookiesGone(old));
+    if (wait) await this.agent.until("the old cookies to go", gone, { seconds: 180 });
+  }
+
+  /** Like `cookiesGone`. A newer Python agent sweeps only the tables that it knows, and nothing leads to the rest. */
+  async handedBack(cookies: readonly string[]): Promise<boolean> {
+    for (const [bridge, cookie] of cookies.map((text) => text.split(" "))) {
+      for (const table of bridge === "br-int" ? SHARED_TABLES.map(({ id }) => `,table=${id}`) : [""]) {
+        if ((await this.countFlows(bridge!, `cookie=${cookie}/-1${table}`)) > 0) return false;
+      }
+    }
+    return true;
   }
 
   /** Returns the agent's row, once it is alive. */

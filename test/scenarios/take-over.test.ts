@@ -74,15 +74,7 @@ for (const l2_population of [true, false]) {
       const cookies = await here.cookies();
       const handBack = async () => {
         here.startAgent("python");
-        // A newer Python agent sweeps only the tables that it knows.
-        const swept = cookies.map((cookie) =>
-          (cookie.startsWith("br-int") ? `${cookie}/-1,table=0` : `${cookie}/-1`).split(" "),
-        );
-        const gone = async () =>
-          (await Promise.all(swept.map(([bridge, match]) => here.countFlows(bridge!, `cookie=${match}`)))).every(
-            (n) => n === 0,
-          );
-        await here.agent.until("its sweep", gone, { seconds: 180 });
+        await here.agent.until("its sweep", () => here.handedBack(cookies), { seconds: 180 });
         await lab.waitConnected([vxlan]);
       };
       let physical!: lab.Tally;
