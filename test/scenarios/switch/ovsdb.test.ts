@@ -71,7 +71,8 @@ describe("OVSDB client, against ovsdb-server", () => {
     await ovs.vsctl(
       "set Port a qos=@q -- --id=@q create QoS type=linux-noop queues:0=@z -- --id=@z create Queue dscp=1",
     );
-    await ovs.vsctl("add-port br-int absent -- add-bond br-int bond x y");
+    // Open vSwitch 4's ovs-vsctl fails if it waits and sees that a device is missing.
+    await ovs.vsctl("--no-wait add-port br-int absent -- add-bond br-int bond x y");
     await db.apply([], { wait: true });
     expect(db.view!.queues).to.have.all.keys(db.view!.qos.get(port("a").qos!)!.queues.get(0)!);
     expect(port("absent").interfaces[0]).to.have.property("error");

@@ -17,7 +17,8 @@ describe("Vswitchd, against ovs-vswitchd", () => {
     await bundle("add priority=77,actions=drop");
     expect(await vswitchd.call("ofproto/trace", "br-int", "in_port=LOCAL")).to.contain("priority 77");
     const error = await failureOf(vswitchd.call("fdb/show", "br-absent"));
-    expect(error).to.be.instanceOf(SwitchError).and.include({ message: "ovs-vswitchd: no such bridge" });
+    expect(error).to.be.instanceOf(SwitchError);
+    expect((error as SwitchError).message).to.match(/^ovs-vswitchd: no such bridge( br-absent)?$/);
   });
 
   it("finds the live daemon without a pidfile, beside the socket of a dead one", async () => {
