@@ -5,7 +5,7 @@ import { bridgeChanges, missingPatchChanges, patchChanges } from "../pipeline/br
 import { tunnelPortChanges, unusedTunnelPorts } from "../pipeline/tunnel-ports.js";
 import type { RowPlan } from "./render/plan.js";
 
-function namesByUuid({ bridges }: SwitchView): Map<string, string> {
+export function namesByUuid({ bridges }: SwitchView): Map<string, string> {
   const rows = [...bridges.values()].flatMap((bridge) => [
     bridge,
     ...[...bridge.ports.values()].flatMap((port) => [port, ...port.interfaces]),
@@ -44,7 +44,7 @@ function describeChange(change: RowChange, names: ReadonlyMap<string, string>): 
     case "delete-bridge":
       return row("remove", "bridge", change.bridge);
     case "add-port":
-      return row("add", "port", change.name, { type: change.interfaceEdit.type });
+      return row("add", "port", change.name, { type: change.interfaceEdit.type, tag: change.portEdit?.tag });
     case "edit-port":
       return row("change", "port", change.port, change.edit);
     case "edit-interface":
@@ -52,6 +52,11 @@ function describeChange(change: RowChange, names: ReadonlyMap<string, string>): 
     case "delete-port":
       return row("remove", "port", change.port);
   }
+}
+
+export function describeChanges(view: SwitchView, changes: readonly RowChange[]): RowPlan[] {
+  const names = namesByUuid(view);
+  return changes.map((change) => describeChange(change, names));
 }
 
 export function plannedRows(host: Host): RowPlan[] {
@@ -63,6 +68,5 @@ export function plannedRows(host: Host): RowPlan[] {
     ...tunnelPortChanges(host),
     ...unusedTunnelPorts(host).map(({ row }): RowChange => ({ kind: "delete-port", bridge: "", port: row.uuid })),
   ];
-  const names = namesByUuid(view);
-  return changes.map((change) => describeChange(change, names));
+  return describeChanges(view, changes);
 }

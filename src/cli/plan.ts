@@ -1,5 +1,6 @@
-// What a start would change. It runs only the parts of the agent that read, and none of its features, which write.
+// What a start would change. It runs only the parts of the agent that read.
 import { UNALLOCATED } from "../agent/features/distributed-routing.js";
+import { PortLimits } from "../agent/features/port-limits.js";
 import { readInheritance, type Inheritance } from "../agent/inheritance.js";
 import { thisMachine } from "../agent/machine.js";
 import { Peers } from "../agent/peers.js";
@@ -10,26 +11,32 @@ import { isForeseen } from "../agent/world.js";
 import type { Sources } from "../config/load.js";
 import type { Settings } from "../config/settings.js";
 import type { Log } from "../log/log.js";
-import type { Cloud } from "../model/cloud.js";
+import type { Answer, Cloud } from "../model/cloud.js";
 import type { Host } from "../model/host.js";
+import type { Trunk } from "../model/trunk.js";
 import type { Uuid } from "../model/values.js";
-import { liveTag, portIdsOf } from "../model/vif.js";
+import { liveTag, portIdsOf, vifsOn } from "../model/vif.js";
 import type { NeutronApi } from "../neutron/api.js";
 import { getDvrMacList } from "../neutron/dvr.js";
 import { Mirror } from "../neutron/mirror.js";
 import { withServer } from "../neutron/probe.js";
+import { pullTrunks } from "../neutron/trunks.js";
 import { LEARNED_COOKIE } from "../openflow/actions.js";
 import { flowText } from "../openflow/flow.js";
+import { Meters } from "../openflow/meters.js";
 import { Ofctl } from "../openflow/ofctl.js";
 import { readSwitch } from "../ovsdb/ovsdb.js";
 import { bridgeNames } from "../pipeline/bridge-rows.js";
 import { compileHost, ownersBehind } from "../pipeline/compile.js";
 import { Desired } from "../pipeline/desired.js";
 import { distributedRoutingParts, type DvrMacs } from "../pipeline/distributed-routing.js";
+import { trunkBridgesOf } from "../pipeline/trunks.js";
 import { Exit, Failure } from "../status/protocol.js";
 import { pause } from "../util/backoff.js";
+import { planQos } from "./plan-qos.js";
 import { plannedRows } from "./plan-rows.js";
-import { renderPlan, type BridgePlan, type Plan, type PortPlan } from "./render/plan.js";
+import { planTrunks } from "./plan-trunks.js";
+import { renderPlan, type BridgePlan, type Plan, type PortPlan, type RowPlan } from "./render/plan.js";
 import { commandLog, isDebugging, settingsFrom } from "./settings.js";
 import { show, type Format } from "./terminal.js";
 
@@ -39,6 +46,8 @@ interface ServerSide {
   readonly cloud: Cloud;
   /** Absent without distributed routing. */
   readonly dvrMacs: DvrMacs | undefined;
+  /** By parent port. */
+  readonly trunks: ReadonlyMap<Uuid, Answer<Trunk>>;
 }
 
 /** The agent would ask for a MAC of its own, which makes the server allocate one. */
@@ -48,7 +57,7 @@ async function readDvrMacs(api: NeutronApi, host: string): Promise<DvrMacs> {
   return { own, others: list.map(({ mac }) => mac).filter((mac) => mac !== own) };
 }
 
-function pull(settings: Settings, log: Log, ids: ReadonlySet<Uuid>): Promise<ServerSide> {
+function pull(settings: Settings, log: Log, ids: ReadonlySet<Uuid>, parentIds: readonly Uuid[]): Promise<ServerSide> {
   const { firewall, host, qos, distributedRouting } = settings;
   const securityGroups = firewall.driver === "openvswitch" && firewall.enabled;
   return withServer(settings, log, async (api) => {
@@ -60,7 +69,8 @@ function pull(settings: Settings, log: Log, ids: ReadonlySet<Uuid>): Promise<Ser
     mirror.stop();
     if (!mirror.fresh)
       throw new Failure(Exit.no, `The server has not described this host's ports within ${PULL_TIMEOUT_MS / 1000} s.`);
-    return { cloud: mirror.cloud, dvrMacs: distributedRouting ? await readDvrMacs(api, host) : undefined };
+    const dvrMacs = distributedRouting ? await readDvrMacs(api, host) : undefined;
+    return { cloud: mirror.cloud, dvrMacs, trunks: await pullTrunks(api, parentIds) };
   });
 }
 
@@ -101,11 +111,11 @@ function planPort({ vif, inherited, network, obstacle }: Plug): PortPlan {
 
 function notesOn(
   settings: Settings,
-  { view }: Host,
+  rows: readonly RowPlan[],
   { damagedEntries }: Inheritance,
-  dvrMacs: DvrMacs | undefined,
+  { dvrMacs, trunks }: ServerSide,
 ): string[] {
-  const { tunnels, qos } = settings;
+  const { tunnels } = settings;
   const notes: [boolean, string][] = [
     [
       findPythonAgent(settings, thisMachine) !== undefined,
@@ -114,12 +124,11 @@ function notesOn(
     [tunnels !== undefined, "Tunnel entries are shown as kept: only a running agent can ask the server for them."],
     [damagedEntries > 0, `${damagedEntries} tunnel entries lead to no tunnel port.`],
     [
-      bridgeNames(settings).some((name) => !view.bridges.has(name)),
-      "Flows that name a port which is yet to be made are not counted.",
+      rows.some(({ action, kind }) => action === "add" && (kind === "bridge" || kind === "port")),
+      "The flows and limits of a port that is yet to be made are not counted.",
     ],
     [dvrMacs?.own === UNALLOCATED, `The server has no DVR MAC for this host yet. ${UNALLOCATED} stands for it.`],
-    [qos, "What QoS policies add is not worked out. Their flows show as removed, but a start installs them."],
-    [[...view.bridges.keys()].some((name) => name.startsWith("tbr-")), "Changes to trunk bridges are not worked out."],
+    [[...trunks.values()].some(({ kind }) => kind === "unreadable"), "A trunk that cannot be read is left as it is."],
   ];
   return notes.flatMap(([applies, note]) => (applies ? note : []));
 }
@@ -130,17 +139,29 @@ async function makePlan(settings: Settings, log: Log): Promise<Plan> {
   const [mistake] = findMistakes(settings, view, thisMachine);
   if (mistake) throw new Failure(Exit.mistake, `${mistake.option}: ${mistake.message}. ${mistake.mend}.`);
 
-  const [planner, peers] = [new Planner({ settings, log }, []), new Peers(settings.tunnels)];
-  planner.see(view);
+  const integration = view.bridges.get(settings.bridges.integration);
+  const trunkBridges = settings.trunks ? trunkBridgesOf(view) : [];
+  const parentIds = trunkBridges.flatMap(({ guest }) => guest?.portId ?? []);
   const inheritance = await readInheritance({ settings, ofctl }, view);
+  const server = await pull(settings, log, portIdsOf(vifsOn(integration)), parentIds);
+  const { cloud, dvrMacs } = server;
+  const trunks =
+    settings.trunks && integration ? planTrunks(view, integration, trunkBridges, server.trunks, cloud) : undefined;
+  const limits = settings.qos ? new PortLimits(server) : undefined;
+  const features = [trunks?.departures, limits].filter((feature) => feature !== undefined);
+
+  const [planner, peers] = [new Planner({ settings, log }, features), new Peers(settings.tunnels)];
+  planner.see(view);
   planner.inherit(inheritance);
   peers.inherit(inheritance.remotes, view, settings.bridges.tunnel);
-  const { cloud, dvrMacs } = await pull(settings, log, portIdsOf(planner.plugs.map(({ vif }) => vif)));
   planner.decide(view, cloud);
   const networks = planner.networks(view, inheritance.localVlans);
   const host = { settings, view, cloud: planner.cloud, networks, ...peers.plan(networks) };
+  const meters = limits && integration && (await new Meters(settings.ovsRunDirectory, integration.name).dump());
+  const qos = meters && planQos(host, limits.limits, meters);
   const desired = new Desired();
-  desired.update([...compileHost(host), ...(dvrMacs ? distributedRoutingParts(host, dvrMacs) : [])]);
+  const routing = dvrMacs ? distributedRoutingParts(host, dvrMacs) : [];
+  desired.update([...compileHost(host), ...routing, ...(qos?.parts ?? [])]);
   for (const plug of planner.plugs) {
     const owner =
       plug.wiring &&
@@ -154,13 +175,14 @@ async function makePlan(settings: Settings, log: Log): Promise<Plan> {
   for (const name of bridgeNames(settings).reverse()) bridges.push(await planBridge(ofctl, host, name, desired));
   const stuck =
     inheritance.pipeline === "none" ? undefined : planner.plugs.find((plug) => planPort(plug).action === "hold");
+  const rows = [...plannedRows(host), ...(trunks?.rows ?? []), ...(qos?.rows ?? [])];
   return {
     found: inheritance.pipeline,
     hold: stuck ? `${describePlug(stuck)} would be cut off: ${stuck.obstacle?.reason ?? ""}` : null,
     bridges,
     ports: planner.plugs.map(planPort),
-    rows: plannedRows(host),
-    notes: notesOn(settings, host, inheritance, dvrMacs),
+    rows,
+    notes: notesOn(settings, rows, inheritance, server),
   };
 }
 

@@ -7,6 +7,10 @@ export interface Meter extends Rate {
   readonly unit: "kbps" | "pktps";
 }
 
+export type MeterChange =
+  | { readonly kind: "add" | "modify"; readonly id: number; readonly meter: Meter }
+  | { readonly kind: "delete"; readonly id: number };
+
 export interface QueueSpec {
   /** Absent for a row that is still to be made. */
   readonly uuid?: string;

@@ -1,6 +1,6 @@
 // A bridge's meters. They cannot be part of a bundle, they vanish with ovs-vswitchd, a flow that names a missing one is
 // refused, and deleting one deletes the flows that name it.
-import type { Meter } from "../model/shaping.js";
+import type { Meter, MeterChange } from "../model/shaping.js";
 import { Channel } from "./channel.js";
 import { SwitchError } from "./errors.js";
 import { BARRIER, Type, type Message } from "./messages.js";
@@ -13,10 +13,6 @@ const Command = { add: 0, modify: 1, delete: 2 } as const;
 const Flag = { kbps: 1, pktps: 2, burst: 4 } as const;
 const BAND_DROP = 1;
 const [HEAD_LENGTH, BAND_LENGTH] = [8, 16];
-
-export type MeterChange =
-  | { readonly kind: "add" | "modify"; readonly id: number; readonly meter: Meter }
-  | { readonly kind: "delete"; readonly id: number };
 
 function meterMod(change: MeterChange): Message {
   const body = Buffer.alloc(HEAD_LENGTH + (change.kind === "delete" ? 0 : BAND_LENGTH));

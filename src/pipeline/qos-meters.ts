@@ -1,11 +1,12 @@
 // Which meters a port needs, and their ids. An id is kept in the port's other_config, where the Python agent keeps it.
 import type { HostSettings } from "../model/host.js";
 import type { Direction } from "../model/objects.js";
-import type { Meter } from "../model/shaping.js";
+import { same } from "../model/same.js";
+import type { Meter, MeterChange } from "../model/shaping.js";
 import type { RowChange } from "../model/switch.js";
 import { guardOf, type Vif } from "../model/vif.js";
 import { DIRECTIONS } from "./firewall.js";
-import { isDpdk, isSystemDevice, type QosPort } from "./qos-rows.js";
+import { isDpdk, isSystemDevice, policingChange, type QosPort } from "./qos-rows.js";
 import { differing } from "./row-edits.js";
 
 const UNITS = ["pktps", "kbps"] as const;
@@ -92,4 +93,23 @@ export function meterRecordChange(port: MeteredPort): RowChange | undefined {
   }
   const otherConfig = differing(vif.row.otherConfig, record);
   return otherConfig && { kind: "edit-port", port: vif.row.uuid, edit: { otherConfig }, guard: guardOf(vif) };
+}
+
+/** The writes to the ports' own rows. */
+export function qosPortEdits(ports: readonly MeteredPort[]): RowChange[] {
+  return ports.flatMap((port) => [policingChange(port) ?? [], meterRecordChange(port) ?? []].flat());
+}
+
+export function metersOf(ports: readonly MeteredPort[]): Map<number, Meter> {
+  return new Map(ports.flatMap(({ meters }) => meters.map(({ id, meter }) => [id, meter])));
+}
+
+/** Adds and changes. A meter may go only after the flows that name it. */
+export function meterChanges(
+  wanted: ReadonlyMap<number, Meter>,
+  onSwitch: ReadonlyMap<number, Meter | undefined>,
+): MeterChange[] {
+  return [...wanted].flatMap(([id, meter]): MeterChange[] =>
+    same(onSwitch.get(id), meter) ? [] : [{ kind: onSwitch.has(id) ? "modify" : "add", id, meter }],
+  );
 }

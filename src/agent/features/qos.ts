@@ -1,26 +1,21 @@
 // The qos extension. Rows and meters are in place before a port's flows, and a meter goes only after the flows that
 // name it. Whatever a predecessor left is changed in place, so a limit holds through a restart.
-import type { Host, Wiring } from "../../model/host.js";
-import { limitsOf, type Limits } from "../../model/limits.js";
-import { renewed, same } from "../../model/same.js";
-import type { Meter, QosChange } from "../../model/shaping.js";
+import type { Host } from "../../model/host.js";
+import { same } from "../../model/same.js";
+import type { Meter, MeterChange, QosChange } from "../../model/shaping.js";
 import type { SwitchView } from "../../model/switch.js";
-import type { Uuid } from "../../model/values.js";
-import type { Obstacle } from "../../model/wiring.js";
-import type { MeterChange, Meters } from "../../openflow/meters.js";
+import type { Meters } from "../../openflow/meters.js";
 import { compileQosChanges } from "../../ovsdb/qos.js";
 import type { Part } from "../../pipeline/part.js";
-import { assignMeters, meterRecordChange, type MeteredPort } from "../../pipeline/qos-meters.js";
-import { policingChange, qosChanges, qosPortsOf, unusedQos } from "../../pipeline/qos-rows.js";
+import { assignMeters, meterChanges, metersOf, qosPortEdits, type MeteredPort } from "../../pipeline/qos-meters.js";
+import { qosChanges, qosPortsOf, unusedQos } from "../../pipeline/qos-rows.js";
 import { qosParts } from "../../pipeline/qos.js";
 import type { Feature } from "../feature.js";
 import { Overtaken } from "../rows.js";
 import type { World } from "../world.js";
+import { PortLimits } from "./port-limits.js";
 
-export class Qos implements Feature {
-  /** Of the ports that have any. */
-  private limits: ReadonlyMap<Uuid, Limits> = new Map();
-  private obstacles = new Map<Uuid, Obstacle>();
+export class Qos extends PortLimits implements Feature {
   /** What the rows and meters were last made right for. */
   private settled: readonly unknown[] = [];
   private flows: Part[] = [];
@@ -37,23 +32,8 @@ export class Qos implements Feature {
   constructor(
     private readonly world: World,
     private readonly meters: Pick<Meters, "dump" | "apply">,
-  ) {}
-
-  observe(_view: SwitchView, ports: readonly Wiring[]): void {
-    const limits = new Map<Uuid, Limits>();
-    this.obstacles = new Map();
-    for (const { portId } of ports) {
-      const found = limitsOf(portId, this.world.mirror.cloud);
-      if (found === undefined) continue;
-      if ("reason" in found) this.obstacles.set(portId, found);
-      const kept = "reason" in found ? this.limits.get(portId) : found;
-      if (kept) limits.set(portId, kept);
-    }
-    this.limits = renewed(this.limits, limits);
-  }
-
-  obstacle({ portId }: Wiring): Obstacle | undefined {
-    return this.obstacles.get(portId);
+  ) {
+    super(world.mirror);
   }
 
   async beforeFlows(host: Host, intact: boolean): Promise<void> {
@@ -69,7 +49,7 @@ export class Qos implements Feature {
     this.ours ??= new Set(onSwitch.keys());
     const ports = assignMeters(concerned, settings, onSwitch.keys());
 
-    const edits = ports.flatMap((port) => [policingChange(port) ?? [], meterRecordChange(port) ?? []].flat());
+    const edits = qosPortEdits(ports);
     const changes = qosChanges(host, ports);
     await this.write(changes);
     if (!(await ovsdb.apply(edits, { wait: edits.length + changes.length > 0 }))) throw new Overtaken();
@@ -102,10 +82,8 @@ export class Qos implements Feature {
     ports: readonly MeteredPort[],
     onSwitch: ReadonlyMap<number, Meter | undefined>,
   ): Promise<void> {
-    this.wanted = new Map(ports.flatMap(({ meters }) => meters.map(({ id, meter }) => [id, meter])));
-    const changes = [...this.wanted].flatMap(([id, meter]): MeterChange[] =>
-      same(onSwitch.get(id), meter) ? [] : [{ kind: onSwitch.has(id) ? "modify" : "add", id, meter }],
-    );
+    this.wanted = metersOf(ports);
+    const changes = meterChanges(this.wanted, onSwitch);
     for (const id of this.wanted.keys()) this.ours?.add(id);
     const refusals = await this.changeMeters(changes);
     if (changes.some(({ kind, id }) => kind === "add" && !refusals.has(id))) this.generation++;

@@ -19,7 +19,7 @@ export interface PortPlan {
 
 export interface RowPlan {
   readonly action: "add" | "change" | "remove";
-  readonly kind: "bridge" | "port";
+  readonly kind: "bridge" | "port" | "qos" | "queue" | "meter";
   readonly name: string;
   readonly detail: string;
 }
@@ -65,8 +65,8 @@ export function renderPlan({ found, hold, bridges, ports, rows, notes }: Plan, {
     ],
     [
       rows.length > 0
-        ? `${count(rows.length, "change")} to bridges, patches and tunnels:`
-        : "No change to bridges, patches or tunnels.",
+        ? `${count(rows.length, "change")} to bridges, patches, tunnels and limits:`
+        : "No change to bridges, patches, tunnels or limits.",
       ...columns(
         rows.map(({ action, kind, name, detail }) => [`${action} ${kind} ${name}`, detail]),
         "  ",
