@@ -87,7 +87,8 @@ export async function waitPort(
   return Exit.no;
 }
 
-export interface TraceOptions extends Format, Pick<TraceQuestion, "address" | "mac" | "peerMac" | "sourcePort"> {
+export interface TraceOptions
+  extends Format, Pick<TraceQuestion, "address" | "mac" | "peerMac" | "routed" | "sourcePort"> {
   readonly to?: string;
   readonly from?: string;
   readonly tcp?: number;
@@ -100,11 +101,19 @@ export interface TraceOptions extends Format, Pick<TraceQuestion, "address" | "m
 }
 
 export function questionOf(port: string, options: TraceOptions): TraceQuestion {
-  const { to, from, address, mac, peerMac, sourcePort, icmp } = options;
+  const { to, from, address, mac, peerMac, routed, sourcePort, icmp } = options;
   const peer = to ?? from;
   if (peer === undefined)
     throw new Failure(Exit.mistake, "Say where the packet goes with --to, or whence it comes with --from.");
-  const ends = { port, direction: to === undefined ? "ingress" : "egress", peer, peerMac, address, mac } as const;
+  const ends = {
+    port,
+    direction: to === undefined ? "ingress" : "egress",
+    peer,
+    peerMac,
+    routed,
+    address,
+    mac,
+  } as const;
   const transport = (["tcp", "udp", "sctp"] as const).find((name) => options[name] !== undefined);
   if (transport) return { ...ends, protocol: transport, sourcePort, destinationPort: options[transport] };
   if (sourcePort !== undefined) throw new Failure(Exit.mistake, "--source-port needs --tcp, --udp or --sctp.");

@@ -38,6 +38,9 @@ function addTraceOptions(command: Command): Command {
     .option("--address <ip>", "use this in place of the port's own address")
     .option("--mac <mac>", "use this in place of the port's own MAC")
     .option("--peer-mac <mac>", "the MAC of the peer, or of the router that leads to it")
+    .addOption(
+      new Option("--routed", "the peer lies beyond a router that has a port here").conflicts(["peerMac", "arp"]),
+    )
     .option("-v, --verbose", "show each flow that matched");
 }
 

@@ -26,6 +26,7 @@ const request: z.ZodType<Request> = z.discriminatedUnion("ask", [
     direction: z.literal(["ingress", "egress"]),
     peer: name,
     peerMac: name.optional(),
+    routed: z.boolean().optional(),
     address: name.optional(),
     mac: name.optional(),
     protocol: z.union([z.literal(["tcp", "udp", "sctp", "icmp", "arp"]), z.int().min(0).max(255)]),

@@ -28,6 +28,8 @@ export interface TraceQuestion {
   /** An address, or another port of this host. */
   readonly peer: string;
   readonly peerMac?: string;
+  /** The peer lies beyond a router that has a port on this host. */
+  readonly routed?: boolean;
   /** In place of the port's own. */
   readonly address?: string;
   readonly mac?: string;

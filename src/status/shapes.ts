@@ -117,6 +117,17 @@ export interface Output {
   readonly portId: string | null;
   /** A tunnel's far end. */
   readonly peer: string | null;
+  /** The frame's tag on that interface, such as a subport's. */
+  readonly vlan: number | null;
+}
+
+/** One port's QoS policy, as applied to the packet. */
+export interface Shaping {
+  readonly portId: string;
+  readonly direction: "ingress" | "egress";
+  readonly dscp: number | null;
+  readonly maxKbps: number | null;
+  readonly maxPps: number | null;
 }
 
 export interface TraceStep extends Omit<FlowLine, "kind"> {
@@ -130,9 +141,14 @@ export interface Trace {
   readonly packet: Packet;
   readonly verdict: "allowed" | "dropped";
   readonly reason: string;
+  /** The ports of a router on this host that lie on its way. */
+  readonly via: readonly string[];
   readonly filters: readonly Filtering[];
+  readonly qos: readonly Shaping[];
   readonly outputs: readonly Output[];
   readonly steps: readonly TraceStep[];
   /** The same trace, for ovs-appctl. */
   readonly command: readonly string[];
+  /** And its second half, from the router on. */
+  readonly onwardCommand: readonly string[] | null;
 }

@@ -1,27 +1,43 @@
-// From an operator's question to a packet, and the place where it enters br-int.
+// From an operator's question to a packet, and the places where it enters the switch.
 import type { Agent } from "../agent/agent.js";
 import type { Plug } from "../agent/readiness.js";
-import { lastGood } from "../model/cloud.js";
-import { isTunnel, tunnelKey } from "../model/host.js";
-import { familyOf, parseIp, parseMac, type Family, type Ip, type Mac } from "../model/values.js";
+import { familyOf, parseIp, parseMac, type Family, type Ip } from "../model/values.js";
 import { BROADCAST, Protocol } from "../openflow/flow.js";
 import { innerOfport, patchFor } from "../pipeline/patches.js";
+import { trunkBehind } from "../pipeline/trunks.js";
 import { findPlug } from "./ports.js";
 import { Exit, Failure, type TraceQuestion } from "./protocol.js";
 import type { Packet } from "./shapes.js";
+import { identityOf, isRouterPort, neighbourOf, onLink, routeTo, type Stop } from "./trace-route.js";
 
 /** Stands for a machine that this host knows nothing of. It is from the range that is reserved for documentation. */
 const STRANGER = "00:00:5e:00:53:01";
 const EPHEMERAL_PORT = 49152;
 const ECHO_REQUEST = { 4: 8, 6: 128 } as const;
 
-export interface Probe {
+/** The packet's way up to a router, or on from one, or all of it. */
+export interface Leg {
   readonly packet: Packet;
-  readonly family: Family;
-  /** As `ofproto/trace` takes it. */
+  /** As `ofproto/trace` takes them. */
+  readonly bridge: string;
   readonly flow: string;
-  /** The other end, if it is a port of the same network on this host. */
-  readonly neighbour: Plug | undefined;
+  /** Each is absent beyond the uplink. */
+  readonly sender: Plug | undefined;
+  readonly receiver: Plug | undefined;
+}
+
+export interface Probe {
+  readonly family: Family;
+  readonly legs: readonly [Leg, ...Leg[]];
+  /** The router's ports that it passes, in order. */
+  readonly via: readonly Plug[];
+  /** The port that was named as the peer, if the way to it leaves this host. */
+  readonly unreached: Plug | undefined;
+}
+
+interface Entry {
+  readonly bridge: string;
+  readonly fields: readonly string[];
 }
 
 interface End {
@@ -37,66 +53,59 @@ function given<T>(parse: (text: string) => T | undefined, text: string | undefin
   return text === undefined ? undefined : (parse(text) ?? mistake(`${text} is not ${what}.`));
 }
 
-function identityOf({ wiring, answer, vif }: Plug): { mac?: Mac; addresses: Ip[]; networkId?: string } {
-  const port = wiring ?? lastGood(answer);
-  return {
-    mac: port?.mac ?? parseMac(vif.interface.externalIds["attached-mac"] ?? ""),
-    addresses: port?.fixedIps.map(({ ip }) => ip) ?? [],
-    networkId: port?.networkId,
-  };
-}
-
-function remoteMacOf(agent: Agent, { wiring }: Plug, address: Ip): Mac | undefined {
-  const table = wiring && isTunnel(wiring.segment) && agent.reconciler.host?.remotes.get(tunnelKey(wiring.segment));
-  return [...(table ? table.values() : [])].flatMap(({ entries }) => entries).find(({ ip }) => ip === address)?.mac;
-}
-
-function endsOf(agent: Agent, plug: Plug, question: TraceQuestion): { own: End; peer: End; neighbour?: Plug } {
+function endsOf(plug: Plug, named: Plug | undefined, question: TraceQuestion): { own: End; peer: Ip } {
   const own = identityOf(plug);
   const ownAddress = given(parseIp, question.address, "an IP address");
-  const peerMac = given(parseMac, question.peerMac, "a MAC address");
-  const named = parseIp(question.peer) ? undefined : identityOf(findPlug(agent, question.peer));
   const shared = (ip: Ip): boolean => (ownAddress ? [ownAddress] : own.addresses).map(familyOf).includes(familyOf(ip));
-  const peerAddress =
+  const peer =
     parseIp(question.peer) ??
-    named?.addresses.toSorted((a, b) => familyOf(a) - familyOf(b)).find(shared) ??
+    (named ? identityOf(named).addresses : []).toSorted((a, b) => familyOf(a) - familyOf(b)).find(shared) ??
     mistake(`The two ports have no addresses of one IP version.`);
-  const family = familyOf(peerAddress);
+  const family = familyOf(peer);
   const address =
     ownAddress ??
     own.addresses.find((ip) => familyOf(ip) === family) ??
     mistake(`The agent knows no IPv${family} address of this port. Give one with --address.`);
-  if (familyOf(address) !== family) mistake(`${address} and ${peerAddress} are not of one IP version.`);
+  if (familyOf(address) !== family) mistake(`${address} and ${peer} are not of one IP version.`);
   const mac =
     given(parseMac, question.mac, "a MAC address") ??
     own.mac ??
     mistake("The agent does not know this port's MAC. Give it with --mac.");
-
-  const neighbour = agent.planner.plugs.find((other) => {
-    const { networkId, addresses, mac: otherMac } = identityOf(other);
-    if (other === plug || networkId === undefined || networkId !== own.networkId) return false;
-    return peerMac ? otherMac === peerMac : addresses.includes(peerAddress);
-  });
-  const found = peerMac ?? (neighbour && identityOf(neighbour).mac) ?? remoteMacOf(agent, plug, peerAddress);
-  return { own: { mac, address }, peer: { mac: found ?? STRANGER, address: peerAddress }, neighbour };
+  return { own: { mac, address }, peer };
 }
 
-function fromPort({ vif }: Plug): string[] {
-  if (vif.interface.ofport !== undefined) return [`in_port=${vif.interface.ofport}`];
-  throw new Failure(
-    Exit.no,
-    `The switch has not opened ${vif.row.name}: ${vif.interface.error ?? "it has no ofport"}.`,
-  );
+/** From the port outwards, two stops for each leg. `elsewhere` is whether the peer is known to be on another network. */
+function stopsOf(agent: Agent, own: Required<Stop>, peer: Ip, elsewhere: boolean, question: TraceQuestion): Stop[] {
+  const { plug } = own;
+  const peerMac = given(parseMac, question.peerMac, "a MAC address");
+  if (peerMac) return [own, neighbourOf(agent, plug, peerMac) ?? { mac: peerMac }];
+  const near = question.routed || elsewhere ? undefined : onLink(agent, plug, peer);
+  const route = near || question.protocol === "arp" ? undefined : routeTo(agent, plug, peer);
+  if (route && (route.onward || question.routed || elsewhere)) return [own, route.gateway, ...(route.onward ?? [])];
+  if (question.routed)
+    throw new Failure(Exit.no, `No router on this host has a wired port on this port's IPv${familyOf(peer)} subnet.`);
+  return [own, near ?? { mac: STRANGER }];
+}
+
+/** A trunk's frames start at its guest, so that the trunk's bridge is traced too. */
+function fromPort({ world: { settings, ovsdb } }: Agent, { vif }: Plug): Entry {
+  const trunk = ovsdb.view && trunkBehind(ovsdb.view, vif.row);
+  const { row, interface: member } = trunk?.bridge.guest ?? vif;
+  if (member.ofport === undefined)
+    throw new Failure(Exit.no, `The switch has not opened ${row.name}: ${member.error ?? "it has no ofport"}.`);
+  const fields = [`in_port=${member.ofport}`];
+  if (!trunk?.bridge.guest) return { bridge: settings.bridges.integration, fields };
+  return { bridge: trunk.bridge.row.name, fields: trunk.vlan > 0 ? [...fields, `dl_vlan=${trunk.vlan}`] : fields };
 }
 
 /** Without the server's word, the way in is not known. */
-function fromUplink({ world: { settings, ovsdb } }: Agent, { wiring, network }: Plug): string[] | undefined {
+function fromUplink({ world: { settings, ovsdb } }: Agent, { wiring, network }: Plug): Entry | undefined {
   const uplink = wiring && ovsdb.view && innerOfport(patchFor(wiring.segment, settings), ovsdb.view, settings);
   if (uplink === undefined || !network) return undefined;
   const { segment, localVlan } = network;
   const tag =
     segment.type === "flat" ? [] : [`dl_vlan=${segment.type === "vlan" ? segment.segmentationId : localVlan}`];
-  return [`in_port=${uplink}`, ...tag];
+  return { bridge: settings.bridges.integration, fields: [`in_port=${uplink}`, ...tag] };
 }
 
 function payloadOf(question: TraceQuestion, from: End, to: End): { fields: string[]; packet: Packet } {
@@ -133,14 +142,37 @@ function payloadOf(question: TraceQuestion, from: End, to: End): { fields: strin
 
 /** `why` is what the port is waiting for, if anything. */
 export function probeFor(agent: Agent, plug: Plug, question: TraceQuestion, why: string | null): Probe {
-  const { own, peer, neighbour } = endsOf(agent, plug, question);
+  const named = parseIp(question.peer) ? undefined : findPlug(agent, question.peer);
+  const { own, peer } = endsOf(plug, named, question);
+  const [ours, theirs] = [plug, named].map((each) => each && identityOf(each).networkId);
+  const elsewhere = ours !== undefined && theirs !== undefined && ours !== theirs;
+  const outwards = stopsOf(agent, { mac: own.mac, plug }, peer, elsewhere, question);
   const sending = question.direction === "egress";
-  const { fields, packet } = payloadOf(question, sending ? own : peer, sending ? peer : own);
-  const entry = sending ? fromPort(plug) : neighbour ? fromPort(neighbour) : fromUplink(agent, plug);
-  if (entry === undefined) {
-    const reason = why ?? "its network is local to this host, and no port here has that address";
-    throw new Failure(Exit.no, `There is no way in to trace for port ${plug.vif.claim}: ${reason}.`);
-  }
-  const flow = [...entry, `dl_src=${packet.source.mac}`, `dl_dst=${packet.destination.mac}`, ...fields].join();
-  return { packet, family: familyOf(own.address), flow, neighbour };
+  // A peer on another host is routed there, so its packet never crosses its own network here.
+  const known = !sending && outwards[3]?.plug === undefined ? outwards.slice(0, 2) : outwards;
+  const stops = (sending ? known : known.toReversed()) as [Stop, Stop, Stop?, Stop?];
+  const [source, destination] = sending ? [own.address, peer] : [peer, own.address];
+
+  const legOf = (from: Stop, to: Stop): Leg => {
+    const ends = [
+      { mac: from.mac, address: source },
+      { mac: to.mac, address: destination },
+    ] as const;
+    const { fields, packet } = payloadOf(question, ...ends);
+    const entry = from.plug ? fromPort(agent, from.plug) : fromUplink(agent, plug);
+    if (entry === undefined) {
+      const reason = why ?? "its network is local to this host, and no port here has that address";
+      throw new Failure(Exit.no, `There is no way in to trace for port ${plug.vif.claim}: ${reason}.`);
+    }
+    const flow = [...entry.fields, `dl_src=${packet.source.mac}`, `dl_dst=${packet.destination.mac}`, ...fields].join();
+    return { packet, bridge: entry.bridge, flow, sender: from.plug, receiver: to.plug };
+  };
+  const [first, second, third, fourth] = stops;
+  const plugs = stops.flatMap((stop) => stop?.plug ?? []);
+  return {
+    family: familyOf(peer),
+    legs: [legOf(first, second), ...(third && fourth ? [legOf(third, fourth)] : [])],
+    via: plugs.filter((each) => each !== plug && isRouterPort(each) && !identityOf(each).addresses.includes(peer)),
+    unreached: elsewhere && named && !plugs.includes(named) ? named : undefined,
+  };
 }

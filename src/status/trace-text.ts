@@ -11,29 +11,39 @@ export interface Step {
   readonly notes: string[];
 }
 
+export interface Delivery {
+  /** The datapath's number for it. */
+  readonly port: number;
+  /** The frame's outer tag there, or 0. */
+  readonly vlan: number;
+}
+
 export interface TraceText {
   /** The flows that matched, in order. A table with no match is left out. */
   readonly steps: readonly Step[];
   /** The OpenFlow ports that an `output` action has sent the packet into a tunnel through. */
   readonly tunnels: readonly { readonly bridge: string; readonly ofport: number }[];
-  /** The datapath's ports that get the packet. */
-  readonly datapathPorts: readonly number[];
+  readonly deliveries: readonly Delivery[];
 }
 
 const BRIDGE = /^ *bridge\("(.*)"\)$/;
 const MATCHED = /^ *(\d+)\. (?:(.*), )?priority (\d+)(?:, cookie (0x[0-9a-f]+))?$/;
 const TABLE = /^ *\d+\. /;
 
-/** The bare numbers of a list of datapath actions, also inside `clone`. */
-function outputsOf(actions: string): number[] {
-  const inside: string[] = [];
-  const ports: number[] = [];
+/** The bare numbers of a list of datapath actions, also inside `clone`. `vlans` is outermost first. */
+function outputsOf(actions: string, vlans: readonly number[]): Delivery[] {
+  const inside: { name: string; vlans: readonly number[] }[] = [];
+  const deliveries: Delivery[] = [];
   for (const [, word = "", end] of actions.matchAll(/([^(),]*)([(),]|$)/g)) {
-    if (end === "(") inside.push(word);
-    else if (/^\d+$/.test(word) && inside.every((name) => name === "clone")) ports.push(Number(word));
-    if (end === ")") inside.pop();
+    if (end === "(") inside.push({ name: word, vlans });
+    else if (word === "pop_vlan") vlans = vlans.slice(1);
+    else if (word.startsWith("vid=") && inside.at(-1)?.name === "push_vlan") vlans = [Number(word.slice(4)), ...vlans];
+    else if (/^\d+$/.test(word) && inside.every(({ name }) => name === "clone"))
+      deliveries.push({ port: Number(word), vlan: vlans[0] ?? 0 });
+    const left = end === ")" ? inside.pop() : undefined;
+    if (left?.name === "clone") vlans = left.vlans;
   }
-  return ports;
+  return deliveries;
 }
 
 /** A bridge, or a look-up in one of its tables, whose actions stand in one column. */
@@ -63,7 +73,8 @@ function ownerOf(open: Frame[], line: string): Step | undefined {
 export function parseTrace(text: string): TraceText {
   const steps: Step[] = [];
   const tunnels: { bridge: string; ofport: number }[] = [];
-  const datapathPorts: number[] = [];
+  const deliveries: Delivery[] = [];
+  let vlans: number[] = [];
   const open: Frame[] = [];
   for (const line of text.split("\n").filter((line) => !/^[ =-]*$/.test(line))) {
     const [, bridge] = BRIDGE.exec(line) ?? [];
@@ -84,10 +95,11 @@ export function parseTrace(text: string): TraceText {
         tunnels.push({ bridge: step.bridge, ofport: Number(ofport) });
     } else {
       open.length = 0;
-      datapathPorts.push(...outputsOf(/^Datapath actions: (.*)/.exec(line)?.[1] ?? ""));
+      if (line.startsWith("Flow: ")) vlans = Array.from(line.matchAll(/\bdl_vlan=(\d+)/g), ([, vid]) => Number(vid));
+      deliveries.push(...outputsOf(/^Datapath actions: (.*)/.exec(line)?.[1] ?? "", vlans));
     }
   }
-  return { steps, tunnels, datapathPorts };
+  return { steps, tunnels, deliveries };
 }
 
 export interface DatapathPort {

@@ -3,19 +3,21 @@ import type { Agent } from "../agent/agent.js";
 import type { Plug } from "../agent/readiness.js";
 import { lastGood } from "../model/cloud.js";
 import { isFiltered } from "../model/host.js";
+import { limitsOf } from "../model/limits.js";
 import type { Direction } from "../model/objects.js";
 import type { Family } from "../model/values.js";
 import { vifOf } from "../model/vif.js";
 import { LEARNED_COOKIE } from "../openflow/actions.js";
 import { ruleTag } from "../pipeline/security-groups.js";
 import { Int, Reg } from "../pipeline/tables.js";
+import { innerPortOf, trunkBridgeOf, type TrunkBridge } from "../pipeline/trunks.js";
 import { tunnelPortsOn } from "../pipeline/tunnel-ports.js";
 import { findPlug, reasonOf } from "./ports.js";
 import type { TraceQuestion } from "./protocol.js";
 import { describeRule } from "./rules.js";
-import type { Filtering, Output, Trace, TraceStep } from "./shapes.js";
+import type { Filtering, Output, Shaping, Trace, TraceStep } from "./shapes.js";
 import { lineOf, placeOf, spell } from "./spelling.js";
-import { probeFor } from "./trace-packet.js";
+import { probeFor, type Leg } from "./trace-packet.js";
 import { parseDatapathPorts, parseTrace, type Step, type TraceText } from "./trace-text.js";
 
 const VERDICTS = new Map<number, Direction>([
@@ -23,7 +25,12 @@ const VERDICTS = new Map<number, Direction>([
   [Int.ingressVerdict.id, "ingress"],
 ]);
 
-/** The steps on the agent's own bridges. A userspace tunnel's trace goes on into the underlay. */
+function trunkBridgeNamed({ world }: Agent, name: string): TrunkBridge | undefined {
+  const row = world.ovsdb.view?.bridges.get(name);
+  return row && trunkBridgeOf(row);
+}
+
+/** The steps on the agent's own bridges and the trunks'. A userspace tunnel's trace goes on into the underlay. */
 async function nameSteps(agent: Agent, steps: readonly Step[]): Promise<TraceStep[]> {
   const { bridges } = agent.reconciler.flows;
   const spelled = new Map<string, Awaited<ReturnType<typeof spell>>>();
@@ -35,8 +42,12 @@ async function nameSteps(agent: Agent, steps: readonly Step[]): Promise<TraceSte
   }
   return steps.flatMap((step) => {
     const bridge = bridges.get(step.bridge);
-    if (!bridge) return [];
     const flow = { ...step, actions: step.actions.join() };
+    if (!bridge) {
+      if (!trunkBridgeNamed(agent, step.bridge)) return [];
+      const purpose = flow.actions === "NORMAL" ? "sort the trunk's frames by VLAN" : null;
+      return { ...lineOf(agent, step.bridge, flow), tableName: null, purpose, notes: step.notes };
+    }
     const own = step.cookie === bridge.cookie ? spelled.get(step.bridge)?.get(placeOf(flow))?.own : undefined;
     const line = lineOf(agent, step.bridge, flow, own);
     return {
@@ -77,22 +88,51 @@ function filtersOf(agent: Agent, steps: readonly Step[], family: Family): Filter
   return filters;
 }
 
-async function outputsOf({ world, reconciler }: Agent, { tunnels, datapathPorts }: TraceText): Promise<Output[]> {
+async function outputsOf(agent: Agent, { tunnels, deliveries }: TraceText): Promise<Output[]> {
+  const { world, reconciler } = agent;
   const { view } = world.ovsdb;
   const outputs: Output[] = tunnels.flatMap(({ bridge, ofport }) => {
     const port = tunnelPortsOn(view?.bridges.get(bridge)).find((tunnel) => tunnel.interface.ofport === ofport);
-    return port ? { kind: "tunnel", bridge, interface: port.row.name, portId: null, peer: port.peer } : [];
+    return port ? { kind: "tunnel", bridge, interface: port.row.name, portId: null, peer: port.peer, vlan: null } : [];
   });
-  const known = datapathPorts.length > 0 ? parseDatapathPorts(await world.vswitchd.call("dpif/show")) : [];
-  for (const { bridge, name, number } of known) {
-    if (!datapathPorts.includes(number) || !reconciler.flows.bridges.has(bridge)) continue;
+  const integration = view?.bridges.get(world.settings.bridges.integration);
+  const known = deliveries.length > 0 ? parseDatapathPorts(await world.vswitchd.call("dpif/show")) : [];
+  for (const { port, vlan } of deliveries) {
+    const { bridge, name } = known.find(({ number }) => number === port) ?? { bridge: "", name: "" };
+    const trunk = trunkBridgeNamed(agent, bridge);
+    if (trunk ? name !== trunk.guest?.interface.name : !reconciler.flows.bridges.has(bridge)) continue;
     // All tunnels of one type share a port of the datapath. And br-int's own port hears every flood, but leads nowhere.
     if (bridge === world.settings.bridges.tunnel || name === world.settings.bridges.integration) continue;
-    const row = view?.bridges.get(bridge)?.ports.get(name);
+    const row = trunk
+      ? integration && innerPortOf(trunk, vlan, integration)
+      : view?.bridges.get(bridge)?.ports.get(name);
     const portId = (row && vifOf(row)?.claim) ?? null;
-    outputs.push({ kind: portId === null ? "interface" : "port", bridge, interface: name, portId, peer: null });
+    const kind = portId === null ? "interface" : "port";
+    outputs.push({ kind, bridge, interface: name, portId, peer: null, vlan: vlan > 0 ? vlan : null });
   }
   return outputs;
+}
+
+/** The mark is the one that the switch has set. The rates are the policy's, since no trace shows those of a device. */
+function shapingOf(
+  { world, planner }: Agent,
+  plug: Plug | undefined,
+  direction: Direction,
+  steps: readonly Step[],
+): Shaping[] {
+  const found = world.settings.qos && plug?.wiring ? limitsOf(plug.wiring.portId, planner.cloud) : undefined;
+  if (!plug || found === undefined || "reason" in found) return [];
+  const actions =
+    direction === "egress" ? steps.flatMap((step) => (step.table === Int.senderQos.id ? step.actions : [])) : [];
+  const [, mark] = /set_field:(\d+)->ip_dscp/.exec(actions.join()) ?? [];
+  const effects = {
+    dscp: mark === undefined ? null : Number(mark),
+    maxKbps: found.kbps[direction]?.rate ?? null,
+    maxPps: found.pktps[direction]?.rate ?? null,
+  };
+  return Object.values(effects).some((value) => value !== null)
+    ? [{ portId: plug.vif.claim, direction, ...effects }]
+    : [];
 }
 
 function whyAllowed(plug: Plug, filters: readonly Filtering[], steps: readonly TraceStep[]): string {
@@ -125,29 +165,56 @@ function whyDropped(
   return last.purpose ?? `a flow that ${whose} drops it, in table ${last.table} of ${last.bridge}`;
 }
 
-export async function trace(agent: Agent, question: TraceQuestion): Promise<Trace> {
-  const { settings, vswitchd } = agent.world;
-  const plug = findPlug(agent, question.port);
-  const { packet, family, flow, neighbour } = probeFor(agent, plug, question, reasonOf(plug, agent.phase));
+interface Passage extends Pick<Trace, "filters" | "qos" | "outputs" | "steps" | "command"> {
+  /** Why it ends here. */
+  readonly dropped: string | undefined;
+}
+
+async function follow(agent: Agent, { bridge, flow, sender, receiver }: Leg, family: Family): Promise<Passage> {
   // Given no packet to go with the flow, the switch learns nothing from this, and delivers nothing.
-  const command = ["ofproto/trace", settings.bridges.integration, flow] as const;
-  const text = parseTrace(await vswitchd.call(...command));
+  const command = ["ofproto/trace", bridge, flow] as const;
+  const text = parseTrace(await agent.world.vswitchd.call(...command));
   const filters = filtersOf(agent, text.steps, family);
   const [steps, outputs] = await Promise.all([nameSteps(agent, text.steps), outputsOf(agent, text)]);
-
-  const receiver = question.direction === "ingress" ? plug : neighbour;
-  const allowed = receiver ? outputs.some(({ interface: name }) => name === receiver.vif.row.name) : outputs.length > 0;
+  // Of two interfaces that claim one port, only the wired one can be among the outputs.
+  const arrives = receiver ? outputs.some(({ portId }) => portId === receiver.vif.claim) : outputs.length > 0;
+  const ends = [sender, receiver].filter((end) => end !== undefined);
   return {
-    portId: plug.vif.claim,
-    direction: question.direction,
-    packet,
-    verdict: allowed ? "allowed" : "dropped",
-    reason: allowed
-      ? whyAllowed(plug, filters, steps)
-      : whyDropped(agent, neighbour ? [plug, neighbour] : [plug], filters, steps),
     filters,
+    qos: [
+      ...shapingOf(agent, sender, "egress", text.steps),
+      ...(arrives ? shapingOf(agent, receiver, "ingress", []) : []),
+    ],
     outputs,
     steps,
     command: ["ovs-appctl", ...command],
+    dropped: arrives ? undefined : whyDropped(agent, ends, filters, steps),
+  };
+}
+
+export async function trace(agent: Agent, question: TraceQuestion): Promise<Trace> {
+  const plug = findPlug(agent, question.port);
+  const { family, legs, via, unreached } = probeFor(agent, plug, question, reasonOf(plug, agent.phase));
+  const first = await follow(agent, legs[0], family);
+  const onward = first.dropped === undefined && legs[1] ? await follow(agent, legs[1], family) : undefined;
+  const { dropped, outputs } = onward ?? first;
+  const filters = [...first.filters, ...(onward?.filters ?? [])];
+  const steps = [...first.steps, ...(onward?.steps ?? [])];
+  const caveat = unreached
+    ? `, but no router on this host leads to port ${unreached.vif.claim}, whose filter is not traced`
+    : "";
+  return {
+    portId: plug.vif.claim,
+    direction: question.direction,
+    packet: legs[0].packet,
+    verdict: dropped === undefined ? "allowed" : "dropped",
+    reason: dropped ?? whyAllowed(plug, filters, steps) + caveat,
+    via: via.map(({ vif }) => vif.claim),
+    filters,
+    qos: [...first.qos, ...(onward?.qos ?? [])],
+    outputs,
+    steps,
+    command: first.command,
+    onwardCommand: onward?.command ?? null,
   };
 }

@@ -1,4 +1,4 @@
-import type { Filtering, FlowLine, Output, Packet, Trace, TraceStep } from "../../status/shapes.js";
+import type { Filtering, FlowLine, Output, Packet, Shaping, Trace, TraceStep } from "../../status/shapes.js";
 import { columns } from "../terminal.js";
 
 const MOST_RULES = 10;
@@ -38,11 +38,21 @@ function describePacket({ protocol, source, destination }: Packet): string {
 }
 
 function describeOutput(output: Output): string {
-  if (output.kind === "port") return `port ${output.portId ?? ""} (${output.interface})`;
+  const tag = output.vlan === null ? "" : `, VLAN ${output.vlan}`;
+  if (output.kind === "port") return `port ${output.portId ?? ""} (${output.interface}${tag})`;
   if (output.interface === output.bridge) return `the host's own port on ${output.bridge}`;
   return output.kind === "tunnel"
     ? `tunnel to ${output.peer ?? ""} (${output.interface})`
-    : `${output.interface} on ${output.bridge}`;
+    : `${output.interface} on ${output.bridge}${tag}`;
+}
+
+function describeShaping({ portId, direction, dscp, maxKbps, maxPps }: Shaping): string {
+  const effects = [
+    ...(dscp === null ? [] : [`marked DSCP ${dscp}`]),
+    ...(maxKbps === null ? [] : [`at most ${maxKbps} kbit/s`]),
+    ...(maxPps === null ? [] : [`at most ${maxPps} packets/s`]),
+  ];
+  return `${direction === "egress" ? "from" : "to"} port ${portId}: ${effects.join(", ")}`;
 }
 
 function filterRows({ portId, direction, allowedBy, tried }: Filtering): string[][] {
@@ -106,12 +116,15 @@ export function renderTrace(trace: Trace, { verbose = false } = {}): string[] {
     "",
     ...columns([
       ["Packet", describePacket(trace.packet)],
+      ...trace.via.map((portId, i) => [i === 0 ? "Router" : "", `port ${portId}`]),
       ...trace.filters.flatMap(filterRows),
+      ...trace.qos.map((shaping) => ["QoS", describeShaping(shaping)]),
       ...outputs,
       ...(mend === undefined ? [] : [["To allow", mend]]),
     ]),
     "",
     ...columns([["BRIDGE", "TABLE", "STEP"], ...(verbose ? fullSteps : briefSteps)(trace.steps)]),
     ...(verbose ? ["", trace.command.join(" ")] : []),
+    ...(verbose && trace.onwardCommand ? [trace.onwardCommand.join(" ")] : []),
   ];
 }

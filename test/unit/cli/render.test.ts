@@ -105,9 +105,12 @@ describe("output for people", () => {
       verdict: "dropped",
       reason: "no rule",
       filters: [{ portId: "a", direction: "egress", groups: ["g"], allowedBy: null, tried: [] }],
+      via: [],
+      qos: [],
       outputs: [],
       steps: [],
       command: [],
+      onwardCommand: null,
     };
     expect(renderTrace(trace)).to.include(
       "To allow  openstack security group rule create --egress --ethertype IPv6 --protocol ipv6-icmp --icmp-type 128 --remote-ip fd00::2/128 g",

@@ -4,7 +4,7 @@ import { parseDatapathPorts, parseTrace } from "../../../src/status/trace-text.j
 
 describe("the text of a trace", () => {
   // A ping from a filtered guest into a tunnel, as Open vSwitch 3.1 printed it in the lab.
-  const { steps, tunnels, datapathPorts } = parseTrace(readFileSync(`${import.meta.dirname}/tunnel-trace.txt`, "utf8"));
+  const { steps, tunnels, deliveries } = parseTrace(readFileSync(`${import.meta.dirname}/tunnel-trace.txt`, "utf8"));
   const actionsIn = (table: number) => steps.find((step) => step.table === table)?.actions;
 
   it("gives the flows that matched, across conntrack and bridges", () => {
@@ -20,10 +20,12 @@ describe("the text of a trace", () => {
   });
 
   it("finds the ways out", () => {
-    expect([tunnels, datapathPorts]).to.deep.equal([[{ bridge: "br-tun", ofport: 2 }], [4]]);
+    expect([tunnels, deliveries]).to.deep.equal([[{ bridge: "br-tun", ofport: 2 }], [{ port: 4, vlan: 0 }]]);
     const kernel = "Datapath actions: 3,clone(push_vlan(vid=7,pcp=0),5),recirc(9),meter(2),pop_vlan,12";
-    expect(parseTrace(kernel).datapathPorts).to.deep.equal([3, 5, 12]);
-    expect(parseTrace("Datapath actions: drop").datapathPorts).to.deep.equal([]);
+    const ways = (text: string) => parseTrace(text).deliveries.map(({ port, vlan }) => `${port}:${vlan}`);
+    expect(ways(kernel)).to.deep.equal(["3:0", "5:7", "12:0"]);
+    expect(ways(`Flow: arp,in_port=1,dl_vlan=100,dl_vlan_pcp=0\n${kernel}`)).to.deep.equal(["3:100", "5:7", "12:0"]);
+    expect(ways("Datapath actions: drop")).to.deep.equal([]);
   });
 
   it("knows the datapath's ports by name", () => {
