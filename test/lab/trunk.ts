@@ -30,25 +30,41 @@ export class TrunkGuest {
     readonly trunk: Resource,
     readonly inside: Switch,
     readonly parent: TrunkMember,
+    /** The `iface-id-ver` of its binding and its interface, if it has one. */
+    private readonly version: Record<string, string>,
   ) {
     this.bridge = `tbr-${trunk.id.slice(0, 10)}`;
     this.device = deviceOf(parent.port);
   }
 
   /** Makes the trunk, binds its parent to the host and boots the guest, which is left unplugged. */
-  static async boot(host: Host, network: Network, groups: readonly { id: string }[]): Promise<TrunkGuest> {
+  static async boot(
+    host: Host,
+    network: Network,
+    groups: readonly { id: string }[],
+    version?: string,
+  ): Promise<TrunkGuest> {
+    const ids: Record<string, string> = version === undefined ? {} : { "iface-id-ver": version };
     const port = await host.cloud.port(network);
     const trunk = await host.cloud.create("trunks", { port_id: port.id });
-    await host.cloud.update("ports", port, { ...host.portFields(network, groups), network_id: undefined });
+    await host.cloud.update("ports", port, {
+      ...host.portFields(network, groups),
+      network_id: undefined,
+      "binding:profile": ids,
+    });
     const inside = await Switch.start();
     await host.run(`ip link add ${deviceOf(port)} up type veth peer eth1 netns ${inside.name}`);
     await inside.run("ip link set eth1 up");
     await inside.addBridge("br-guest", "eth1");
-    return new TrunkGuest(host, trunk, inside, await TrunkMember.boot(inside, port, 0));
+    return new TrunkGuest(host, trunk, inside, await TrunkMember.boot(inside, port, 0), ids);
+  }
+
+  get plugClause(): string[] {
+    return plugClause(this.parent.port, { bridge: this.bridge, tag: null, externalIds: this.version });
   }
 
   async plug(): Promise<void> {
-    await this.host.vsctl("", ...plugClause(this.parent.port, { bridge: this.bridge, tag: null }));
+    await this.host.vsctl("", ...this.plugClause);
   }
 
   async unplug(): Promise<void> {

@@ -1,4 +1,5 @@
 import { expect } from "chai";
+import { planOn, traceOn } from "../lab/commands.js";
 import { expectLimited, flood, FLOOD_RULES, type Load, waitUnlimited } from "../lab/flood.js";
 import * as lab from "../lab/index.js";
 import { addQosRule, BOTH_WAYS, BULK, BULK_ALLOWED, LIMIT, qosPolicy, type QosRule } from "../lab/qos.js";
@@ -106,6 +107,40 @@ describe("QoS", () => {
     await Promise.all([waitUnlimited(guest, peer, BULK, BULK_ALLOWED), waitUnlimited(peer, guest, BULK, BULK_ALLOWED)]);
   });
 
+  it("follows a guest that is plugged again, on the same ofport or another, and shows in trace and plan", async () => {
+    const guest = await bootWith(await qosPolicy(cloud, ...BOTH_WAYS, dscp(26)));
+    for (const ofport of [await guest.ofport(), 900]) {
+      const columns = [`ofport_request=${ofport}`];
+      await here.vsctl(`del-port ${guest.device}`, ...lab.plugClause(guest.port, { columns }));
+      await here.vsctl(`wait-until Interface ${guest.device} ofport=${ofport} external_ids:holdfast-installed=true`);
+      expect(await markOf(guest, 4)).to.equal(26);
+      const passages = await Promise.all([flood(guest, peer, BULK), flood(peer, guest, BULK)]);
+      for (const passage of passages) expectLimited(passage, BULK_ALLOWED);
+    }
+    const [trace, plan] = await Promise.all([traceOn(here, guest.id, "--to", peer.ip), planOn(here)]);
+    expect(trace.qos).to.deep.equal([
+      { portId: guest.id, direction: "egress", dscp: 26, maxKbps: LIMIT.max_kbps, maxPps: null },
+    ]);
+    expect(trace.outputs.find((output) => output.interface === "eth1")).to.include({ vlan: network.segment });
+    expect(plan.changes).to.deep.equal([]);
+
+    await here.agent.stop();
+    const [before, [meter]] = [await here.flows("br-int"), await meters()];
+    await guest.update({ qos_policy_id: (await qosPolicy(cloud, ["bandwidth_limit", { max_kbps: 900 }])).id });
+    const { changes } = await planOn(here);
+    here.startAgent();
+    await lab.waitInSync(here);
+    expect(changes.filter((change) => !change.startsWith("- "))).to.deep.equal([
+      `change port ${guest.device} ingress_policing_rate=900 ingress_policing_burst=720`,
+      `remove qos ${guest.device}`,
+      `change meter ${/\d+/.exec(meter!)![0]} kbps rate=900`,
+    ]);
+    const removed = changes.filter((change) => change.startsWith("- "));
+    expect(removed).to.have.length(before.length - (await here.flows("br-int")).length).and.not.be.empty;
+    expect((await meters()).join()).to.match(/rate=900$/);
+    await clear(guest);
+  });
+
   it("limits packet rates both ways, also after the switch has restarted or somebody has deleted the meters", async () => {
     const guest = await bootWith(await qosPolicy(cloud, packetRate("egress"), packetRate("ingress")));
     const [before, flows] = [await meters(), await here.flows("br-int")];
@@ -113,6 +148,8 @@ describe("QoS", () => {
     expect(flows.filter((flow) => flow.includes("meter:"))).to.have.length(2);
     await here.ofctl("del-meters br-int");
     await here.agent.until("the meters to be repaired", restored);
+    await here.waitLog(/Repaired 2 flows on br-int/);
+    expect(here.agent.log()).to.not.include("INVALID_METER");
     expectLimited(await flood(guest, peer, SMALL), SMALL_ALLOWED);
 
     await here.vswitchd.kill();

@@ -1,4 +1,5 @@
 import { expect } from "chai";
+import { planOn, traceOn } from "../lab/commands.js";
 import * as lab from "../lab/index.js";
 import { findRows } from "../lab/rows.js";
 import { TrunkGuest, type TrunkMember } from "../lab/trunk.js";
@@ -25,8 +26,8 @@ describe("trunks", () => {
   const waitUnplugged = (...members: TrunkMember[]) =>
     here.agent.until("the patch ports to go", async () => (await patchesOf(...members)).length === 0);
 
-  async function bootTrunk(host = here): Promise<[TrunkGuest, TrunkMember]> {
-    const booted = await TrunkGuest.boot(host, parentNetwork, [scene.group]);
+  async function bootTrunk(version?: string): Promise<[TrunkGuest, TrunkMember]> {
+    const booted = await TrunkGuest.boot(here, parentNetwork, [scene.group], version);
     const member = await booted.addSubPort(subNetwork, 100, filtered());
     await booted.plug();
     await booted.waitStatus("ACTIVE");
@@ -39,7 +40,7 @@ describe("trunks", () => {
     [parentNetwork, subNetwork] = scene.networks as [lab.Network, lab.Network];
     [parentPeer, subPeer] = scene.pairs.map(([there]) => there) as [lab.Guest, lab.Guest];
     expect(trunkCalls(), "trunk calls of a host without trunks").to.deep.equal([]);
-    [guest, sub] = await bootTrunk();
+    [guest, sub] = await bootTrunk("7");
     pairs = [
       [parentPeer, guest.parent],
       [subPeer, sub],
@@ -57,6 +58,26 @@ describe("trunks", () => {
       });
       const neighbour = scene.pairs[1]![1];
       lab.expectUndisturbed(await lab.watch([...pairs, [neighbour, sub]], () => lab.sleep(100)));
+    });
+
+    it("are traced from the guest's own interface and back to it", async () => {
+      const [inward, closed, outward] = await Promise.all([
+        traceOn(here, sub.port.id, "--from", subPeer.ip, "--udp", lab.OPEN_PORT),
+        traceOn(here, sub.port.id, "--from", subPeer.ip, "--udp", lab.CLOSED_PORT),
+        traceOn(here, sub.port.id, "--to", subPeer.ip),
+      ]);
+      expect(inward.verdict).to.equal("allowed");
+      expect(inward.outputs).to.deep.equal([
+        { kind: "port", bridge: guest.bridge, interface: guest.device, portId: sub.port.id, peer: null, vlan: 100 },
+      ]);
+      expect(closed.reason).to.equal(`no ingress rule of port ${sub.port.id} allows it`);
+      expect(outward.steps[0]).to.include({ bridge: guest.bridge, purpose: "sort the trunk's frames by VLAN" });
+      expect(outward.outputs.map(({ peer }) => peer)).to.deep.equal([scene.there.localIp]);
+      const toParent = await traceOn(here, guest.parent.port.id, "--from", parentPeer.ip, "--arp");
+      expect(toParent.outputs.find(({ bridge }) => bridge === guest.bridge)).to.include({
+        portId: guest.parent.port.id,
+        vlan: null,
+      });
     });
 
     it("show a tagged broadcast once, on its own network", async () => {
@@ -113,6 +134,14 @@ describe("trunks", () => {
       await here.agent.stop();
       await guest.attach(stranded, 300);
       const added = await guest.addSubPort(subNetwork, 301, filtered());
+      const foretold = async () =>
+        (await planOn(here)).changes.filter(
+          (change) => change.includes(`-${short(added)} `) || change.endsWith(`-${short(added)}`),
+        );
+      expect(await foretold()).to.deep.equal([
+        `add port spt-${short(added)} type=patch tag=301`,
+        `add port spi-${short(added)} type=patch tag=4095`,
+      ]);
       here.startAgent();
       await guest.waitStatus("DEGRADED");
       await lab.waitAnswers(subPeer, added);
@@ -120,6 +149,7 @@ describe("trunks", () => {
       await here.agent.stop();
       await guest.detach(stranded);
       await guest.detach(added.port);
+      expect(await foretold()).to.deep.equal(["spt", "spi"].map((end) => `remove port ${end}-${short(added)}`));
       here.startAgent();
       await waitUnplugged(added);
       await guest.waitStatus("ACTIVE");
@@ -147,7 +177,7 @@ describe("trunks", () => {
       expect([...new Set(methods.slice(known))]).to.deep.equal(["bulk_pull"]);
     });
 
-    it("go to the Python agent and come back with nothing lost, and the parent's patch port is repaired", async () => {
+    it("go to the Python agent and come back with nothing lost, and the parent's patch ports are repaired", async () => {
       const parentEnd = `tpt-${short(guest.parent)}`;
       const subPortRows = async (member: TrunkMember) => {
         const rows = [];
@@ -169,9 +199,13 @@ describe("trunks", () => {
 
         // As Neutron 21 makes it.
         await here.vsctl(`clear Port ${parentEnd} tag vlan_mode`);
+        const inner = `tpi-${short(guest.parent)}`;
+        await here.vsctl(`remove Interface ${inner} external_ids iface-id-ver`);
         const takeOver = async () => {
           await here.restartAgent({ agent: "holdfast" });
           await here.vsctl(`wait-until Port ${parentEnd} tag=0 vlan_mode=access`);
+          await here.vsctl(`wait-until Interface ${inner} external_ids:iface-id-ver=7`);
+          expect(here.agent.log(), "a refusal of the parent").to.not.include("iface-id-ver");
         };
         lab.expectUndisturbed(await lab.watch([[subPeer, added]], takeOver));
         await guest.detach(added.port);
@@ -197,7 +231,7 @@ describe("trunks", () => {
             ["down", "up"].filter((way) => (args[`devices_${way}`] as string[]).includes(port.id)),
           );
       await cloud.waitStatus([port], "ACTIVE");
-      await here.vsctl(`del-port ${guest.device}`, ...lab.plugClause(port, { bridge: guest.bridge, tag: null }));
+      await here.vsctl(`del-port ${guest.device}`, ...guest.plugClause);
       await here.agent.until("a down and an up report", () => /down,.*up/.test(reports().join()));
       await cloud.waitStatus([port], "ACTIVE");
       await lab.waitConnected(pairs);
