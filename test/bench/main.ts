@@ -43,13 +43,18 @@ progress("starting the cloud");
 await lab.cloud.start();
 for (const name of command.processedArgs[0] as (keyof typeof CASES)[]) {
   const tidy = lab.checkpoint();
-  const sheet = await CASES[name](options);
-  sheets.push(sheet);
-  console.log(`\n${sheet.title}\n\n${sheet.table()}\n`);
+  try {
+    const sheet = await CASES[name](options);
+    sheets.push(sheet);
+    console.log(`\n${sheet.title}\n\n${sheet.table()}\n`);
+  } catch (error) {
+    console.error(`The case ${name} has failed.`, error);
+    process.exitCode = 1;
+  }
   writeFileSync(`${out}.json`, `${JSON.stringify({ machine, options, sheets }, undefined, 2)}\n`);
   writeFileSync(`${out}.svg`, chart(sheets));
   await tidy();
   await lab.cloud.reset();
 }
 console.log(`Medians, with the least and the most. See also ${out}.json and ${out}.svg.`);
-process.exit(0);
+process.exit();
