@@ -1,7 +1,8 @@
-// Joins the inputs to three loops: one writes the switch, one waits for its datapath, and one talks to the server.
+// Joins the inputs to four loops: they write the switch, audit it, wait for its datapath and talk to the server.
 import { EventEmitter } from "node:events";
 import type { AgentState } from "../neutron/link.js";
 import { Backoff, pause } from "../util/backoff.js";
+import { Auditor } from "./auditor.js";
 import { Departures } from "./departures.js";
 import type { Feature } from "./feature.js";
 import { Loop } from "./loop.js";
@@ -37,8 +38,9 @@ export class Agent extends EventEmitter<{ change: [] }> {
   private readonly features: readonly Feature[];
   private readonly peers: Peers;
   private readonly reporter: Reporter;
+  private readonly auditor: Auditor;
   private readonly narrator: Narrator;
-  private readonly loops: Readonly<Record<"switch" | "datapath" | "server", Loop>>;
+  private readonly loops: Readonly<Record<"switch" | "audit" | "datapath" | "server", Loop>>;
   private readonly stopping = new AbortController();
   /** Whether the last gap in what the agent knows has been closed. */
   private synced = false;
@@ -54,6 +56,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
     const wake = (afterMs?: number): void => this.loops.switch.wake(afterMs);
     this.loops = {
       switch: new Loop("program the switch", () => this.reconciler.pass(), new Backoff(100, 2000), log),
+      audit: new Loop("audit the flows", () => this.audit(), new Backoff(100, 2000), log),
       datapath: new Loop("confirm ports", () => this.awaitDatapath(), new Backoff(100, 1000), log),
       server: new Loop("report to the server", () => this.report(), new Backoff(500, 10_000), log),
     };
@@ -68,6 +71,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
     };
     this.reconciler = new Reconciler(world, { planner, peers, departures, features, wake, bridgeChanged, repaired });
     this.reporter = new Reporter(world, planner, peers, departures, (afterMs) => this.loops.server.wake(afterMs));
+    this.auditor = new Auditor(world, this.reconciler.flows.bridges, (afterMs) => this.loops.audit.wake(afterMs));
     this.narrator = new Narrator(log);
   }
 
@@ -108,6 +112,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
       this.listen();
       const loops = [
         this.loops.switch.run(signal, () => this.afterPass()),
+        this.loops.audit.run(signal, () => this.observe()),
         this.loops.datapath.run(signal, () => this.observe()),
         this.loops.server.run(signal, () => this.observe()),
         this.every(RETRY_SET_ASIDE_MS, () => this.retrySetAside()),
@@ -126,7 +131,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
 
   /** Pulls everything again and audits the switch. The phase is `syncing` until that is done. */
   resync(): void {
-    for (const bridge of this.reconciler.flows.bridges.values()) bridge.suspect = true;
+    this.auditor.doubt();
     this.reconciler.flows.desired.retry();
     this.pull();
   }
@@ -205,6 +210,10 @@ export class Agent extends EventEmitter<{ change: [] }> {
     return swapped && view?.bridges.has(name) && !watch.connected ? "ovs-vswitchd does not answer" : undefined;
   }
 
+  private async audit(): Promise<void> {
+    if (await this.auditor.step()) this.loops.switch.wake();
+  }
+
   /** A bundle's reply does not wait for the datapath's cache, which may still drop what the new flows allow. */
   private async awaitDatapath(): Promise<void> {
     const due = this.planner.unsettled.flatMap((plug) =>
@@ -227,6 +236,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
     this.narrator.owners(this.reconciler.flows.desired.setAside);
     const { unsettled } = this.planner;
     this.narrator.ports(unsettled);
+    this.loops.audit.wake();
     this.loops.datapath.wake();
     this.loops.server.wake();
     this.reporter.review(unsettled);
@@ -244,6 +254,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
     if (this.pulls > 0) return `pulling objects from the server (${done} of ${total})`;
     const behind = [...this.reconciler.flows.bridges.values()].find(({ inStep }) => !inStep);
     if (behind) return `installing flows on ${behind.name}`;
+    if (this.auditor.owing) return this.loops.audit.failure ?? "auditing the flows";
     if (this.planner.unsettled.some((plug) => !plug.obstacle && !isEffective(plug)))
       return this.loops.datapath.failure ?? "confirming ports";
     return this.reporter.awaitsTables ? "asking for tunnel peers" : undefined;

@@ -48,12 +48,18 @@ export class Bridge {
   foreignFlows = 0;
   /** Whether a change has been seen that is not ours. */
   suspect = false;
+  /** How many of our flows an audit has found missing, changed or extra, until they are repaired. */
+  damage = 0;
   /** Absent while it is not known what the bridge has. */
   private installed: Map<string, OwnedFlow> | undefined;
   private forgotten: string[] = [];
   /** While a bundle is under way: how many changes the switch has reported. */
   private changesSeen: number | undefined;
   private outages = 0;
+  /** The keys of the flows that the bundle under way changes. */
+  private sending: readonly string[] = [];
+  /** An audit cannot know whether it has read these before or after their bundle. */
+  private sentDuringAudit: Set<string> | undefined;
 
   constructor(
     readonly name: string,
@@ -77,8 +83,13 @@ export class Bridge {
     });
   }
 
+  /** Whether it is known what the bridge has. */
+  get known(): boolean {
+    return this.installed !== undefined;
+  }
+
   get inStep(): boolean {
-    return this.installed !== undefined && this.desired.pending.size === 0;
+    return this.known && this.desired.pending.size === 0;
   }
 
   invalidate(): void {
@@ -110,20 +121,26 @@ export class Bridge {
     await this.world.ofctl.bundle(this.name, [`add ${flowText(flow, this.cookie)}`]);
   }
 
-  /** Compares the bridge with what was installed, and returns how many of our flows are missing, changed or extra. */
-  async audit(): Promise<number> {
-    if (this.installed === undefined) return 0;
-    const texts = Array.from(this.installed.values(), (flow) => flowText(flow, this.cookie));
+  /** Compares the bridge with what was installed. Bundles may go on meanwhile. */
+  async audit(): Promise<void> {
+    const { installed } = this;
+    if (installed === undefined) return;
+    const texts = Array.from(installed.values(), (flow) => flowText(flow, this.cookie));
+    const changing = (this.sentDuringAudit = new Set(this.sending));
     this.suspect = false;
-    const { missing, extra } = await this.world.ofctl.diff(this.name, texts).catch((error: unknown) => {
+    try {
+      const { missing, extra } = await this.world.ofctl.diff(this.name, texts, { changing });
+      if (installed !== this.installed) return;
+      const ours = extra.filter(({ cookie }) => cookie === this.cookie).length;
+      this.foreignFlows = extra.filter(({ cookie }) => cookie !== this.cookie && cookie !== LEARNED_COOKIE).length;
+      this.damage = Math.max(missing.length, ours);
+      if (this.damage > 0) this.invalidate();
+    } catch (error) {
       this.suspect = true;
       throw error;
-    });
-    const ours = extra.filter(({ cookie }) => cookie === this.cookie).length;
-    this.foreignFlows = extra.filter(({ cookie }) => cookie !== this.cookie && cookie !== LEARNED_COOKIE).length;
-    const damage = Math.max(missing.length, ours);
-    if (damage > 0) this.invalidate();
-    return damage;
+    } finally {
+      this.sentDuringAudit = undefined;
+    }
   }
 
   private async installAll(): Promise<void> {
@@ -158,10 +175,14 @@ export class Bridge {
     for (const key of this.desired.pending) {
       const [wanted, present] = [this.desired.get(key), installed.get(key)];
       if (wanted && wanted.actions !== present?.actions) added.push(wanted);
-      else if (!wanted && present) deleted.push(`delete_strict ${key}`);
+      else if (!wanted && present) deleted.push(key);
     }
-    const changes = added.length + deleted.length;
-    if (changes + this.forgotten.length > 0 && (await this.bundle([], added, deleted)) !== changes) this.suspect = true;
+    const keys = (this.sending = added.map(({ key }) => key).concat(deleted));
+    for (const key of keys) this.sentDuringAudit?.add(key);
+    const deletions = deleted.map((key) => `delete_strict ${key}`);
+    const reported = keys.length + this.forgotten.length > 0 ? await this.bundle([], added, deletions) : 0;
+    if (reported !== keys.length) this.suspect = true;
+    this.sending = [];
     for (const key of this.desired.pending) {
       const flow = this.desired.get(key);
       if (flow) installed.set(key, flow);
@@ -182,12 +203,14 @@ export class Bridge {
       await this.watch.barrier();
       return this.changesSeen;
     } catch (error) {
+      this.sending = [];
       if (!(error instanceof FlowRejected)) {
         // After a time-out the bundle may or may not have been committed.
         this.invalidate();
         throw error;
       }
-      this.suspect ||= this.changesSeen > 0;
+      // An audit may have passed over these flows, trusting the bundle to write them.
+      this.suspect = true;
       const culprit = error.line === undefined ? undefined : flows[error.line - before.length];
       throw culprit ? new OwnerRejected(culprit.owner, error.message) : error;
     } finally {

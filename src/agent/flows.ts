@@ -1,4 +1,4 @@
-// The flows of all bridges: installing what is desired, and noticing when somebody else has changed it.
+// The flows of all bridges: compiling and installing what is desired.
 import { setImmediate } from "node:timers/promises";
 import type { Host } from "../model/host.js";
 import type { LocalVlans } from "../model/local-vlans.js";
@@ -9,16 +9,13 @@ import { Desired } from "../pipeline/desired.js";
 import type { Part } from "../pipeline/part.js";
 import { Reg } from "../pipeline/tables.js";
 import { Bridge, OwnerRejected } from "./bridge.js";
-import { findPythonAgent } from "./preflight.js";
 import type { World } from "./world.js";
 
-/** An audit reads a whole bridge, so somebody who keeps writing to it gets one a second. */
-const AUDIT_INTERVAL_MS = 1000;
 /** A few tens of milliseconds' worth. */
 const COMPILATIONS_PER_TURN = 300;
 
 export interface FlowsEvents {
-  readonly wake: (afterMs?: number) => void;
+  readonly wake: () => void;
   readonly up: () => void;
   readonly down: (bridge: string) => void;
   readonly repaired: (what: string) => void;
@@ -29,9 +26,6 @@ export class Flows {
   /** In the order that they are written. */
   readonly bridges = new Map<string, Bridge>();
   readonly integration: Bridge;
-  private auditAfter = 0;
-  /** How many flows an audit has found wrong on each bridge that is yet to be installed again. */
-  private readonly damage = new Map<Bridge, number>();
 
   constructor(
     private readonly world: World,
@@ -59,8 +53,10 @@ export class Flows {
       for (const bridge of this.bridges.values()) {
         if (!bridge.watch.connected || !bridge.hasWork) continue;
         await bridge.install();
-        const damage = this.damage.get(bridge);
-        if (this.damage.delete(bridge)) this.events.repaired(`${damage ?? 0} flows on ${bridge.name}`);
+        // An audit may have ended during the bundle, and then its repair is still to come.
+        if (bridge.damage === 0 || !bridge.known) continue;
+        this.events.repaired(`${bridge.damage} flows on ${bridge.name}`);
+        bridge.damage = 0;
       }
     } catch (error) {
       if (!(error instanceof OwnerRejected) || isStructural(error.owner)) throw error;
@@ -85,31 +81,6 @@ export class Flows {
     const bridges = [...this.bridges.values()].filter(({ name }) => view.bridges.has(name));
     if (!bridges.every(({ inStep }) => inStep)) return;
     for (const freed of localVlans.release(new Set(networks.map(({ localVlan }) => localVlan)))) this.forget(freed);
-  }
-
-  async audit(): Promise<void> {
-    const { settings, machine, log } = this.world;
-    const suspects = [...this.bridges.values()].filter(({ suspect, inStep }) => suspect && inStep);
-    if (suspects.length === 0) return;
-    // Two agents would repair each other's flows for ever.
-    const rival = findPythonAgent(settings, machine);
-    if (rival) throw rival;
-    if (Date.now() < this.auditAfter) {
-      this.events.wake(this.auditAfter - Date.now());
-      return;
-    }
-    for (const bridge of suspects) {
-      const known = bridge.foreignFlows;
-      const damage = await bridge.audit();
-      if (bridge.foreignFlows > known)
-        log.warn(
-          `${bridge.name} has ${bridge.foreignFlows} flows that are not holdfast's. They stay until it restarts`,
-        );
-      // The repair is left to the next pass, which first makes the meters that the flows name.
-      if (damage > 0) this.damage.set(bridge, damage);
-    }
-    this.auditAfter = Date.now() + AUDIT_INTERVAL_MS;
-    this.events.wake();
   }
 
   private forget(localVlan: number): void {

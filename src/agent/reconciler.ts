@@ -200,7 +200,6 @@ export class Reconciler {
     }
     await rows.mark(unsettled);
     this.flows.release(planner.localVlans, host);
-    await this.flows.audit();
   }
 
   /** Returns false if the first swap is held. */

@@ -15,6 +15,12 @@ export interface FlowDiff {
   readonly extra: DumpedFlow[];
 }
 
+export interface DiffOptions {
+  readonly ignoreCookies?: boolean;
+  /** The keys of flows to leave out. It is read after the bridge, so the caller may add to it until then. */
+  readonly changing?: ReadonlySet<string>;
+}
+
 const TIMEOUT_MS = 30_000;
 /** ovs-ofctl numbers its messages in order, and its hello comes first. */
 const FIRST_FLOW_XID = 2;
@@ -61,7 +67,7 @@ export class Ofctl {
    * Compares in the switch's own spelling. `parse-flows` gives that, by encoding each flow and decoding it again.
    * `diff-flows` does not, and so finds `load` unequal to the `set_field` that the switch made of it.
    */
-  async diff(bridge: string, desired: readonly string[], options: { ignoreCookies?: boolean } = {}): Promise<FlowDiff> {
+  async diff(bridge: string, desired: readonly string[], options: DiffOptions = {}): Promise<FlowDiff> {
     const contentsOf = (flow: DumpedFlow): string =>
       [options.ignoreCookies ? "" : flow.cookie, flow.idleTimeout, flow.hardTimeout, flow.actions].join();
 
@@ -76,7 +82,15 @@ export class Ofctl {
       if (wanted.get(place)?.contents === contentsOf(flow)) wanted.delete(place);
       else extra.push(flow);
     });
-    return { missing: Array.from(wanted.values(), ({ text }) => text), extra };
+
+    const changing = Array.from(options.changing ?? [], (key) => `${key},actions=drop`);
+    const ignored = new Set<string>();
+    if (changing.length > 0) await this.spell(bridge, changing, (flow) => ignored.add(placeOf(flow)));
+    for (const place of ignored) wanted.delete(place);
+    return {
+      missing: Array.from(wanted.values(), ({ text }) => text),
+      extra: extra.filter((flow) => !ignored.has(placeOf(flow))),
+    };
   }
 
   /** Each flow as a dump would print it. The switch is not asked. */

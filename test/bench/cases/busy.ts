@@ -1,7 +1,7 @@
 // A region in which other hosts' ports change all the time. Every agent hears of each.
 import { randomUUID } from "node:crypto";
 import { type Channel, connect, type ConsumeMessage } from "amqplib";
-import { pushTopic } from "../../../src/neutron/versions.js";
+import { pushTopic, VERSION_CACHE_MS } from "../../../src/neutron/versions.js";
 import * as lab from "../../lab/index.js";
 import { type Options, progress } from "../options.js";
 import { Sheet } from "../sheet.js";
@@ -9,7 +9,7 @@ import * as steps from "../steps.js";
 import { makeIdlePorts, makeTalkers, makeTenant, makeTenants, skipReports } from "../workload.js";
 
 const PER_SECOND = 1000;
-const SPELL_SECONDS = 30;
+const SPELL_SECONDS = 20;
 const EXCHANGE = `${pushTopic("Port")}_fanout`;
 
 /** Copies of what the broker routes that way. */
@@ -57,6 +57,8 @@ export async function busy(options: Options): Promise<Sheet> {
   await steps.waitMarked(host, ports, options);
   await skipReports(host, ports);
   await host.restartAgent();
+  // Every start ends in a few calls that check the server's object versions.
+  await lab.sleep(VERSION_CACHE_MS);
   await steps.quiet([host], options);
 
   const connection = await connect(lab.broker.url);

@@ -88,6 +88,8 @@ describe("Ofctl, against ovs-vswitchd", () => {
     const { missing, extra } = await ofctl.diff("br-int", FLOWS);
     expect(missing).to.deep.equal(FLOWS.slice(0, 2));
     expect(extra.map(({ table, actions }) => `${table} ${actions}`)).to.have.members(["0 NORMAL", "9 drop"]);
+    const others = await ofctl.diff("br-int", FLOWS, { changing: new Set(["table=0,priority=0"]) });
+    expect([others.missing, others.extra.map(({ table }) => table)]).to.deep.equal([[FLOWS[0]], [9]]);
   });
 
   for (const [what, bad] of Object.entries({

@@ -20,6 +20,7 @@ export interface Weather {
   timeouts: number;
   /** The switch refuses a flow with this text in it. */
   poison?: string;
+  auditsWaitFor?: Promise<unknown>;
   onReport?(update: DeviceUpdate): void;
 }
 
@@ -130,13 +131,19 @@ export class SimulatedProcess {
         this.atSwitch(() =>
           all(bridge).reduce((counts, { cookie }) => counts.set(cookie, (counts.get(cookie) ?? 0) + 1), new Map()),
         ),
-      diff: (bridge: string, desired: readonly string[]) =>
-        this.atSwitch(() => {
+      diff: async (bridge: string, desired: readonly string[], { changing }: { changing: ReadonlySet<string> }) => {
+        await this.weather.auditsWaitFor;
+        return this.atSwitch(() => {
           desired = desired.map(asPrinted);
           const wanted = new Set(desired);
           const missing = desired.filter((text) => this.sw.flows(bridge).get(placeOf(parseFlow(text)!))?.text !== text);
-          return { missing, extra: all(bridge).filter(({ text }) => !wanted.has(text)) };
-        }),
+          const ignored = new Set([...changing].map((key) => placeOf(parseFlow(asPrinted(`${key},actions=drop`))!)));
+          return {
+            missing: missing.filter((text) => !ignored.has(placeOf(parseFlow(text)!))),
+            extra: all(bridge).filter((flow) => !wanted.has(flow.text) && !ignored.has(placeOf(flow))),
+          };
+        });
+      },
     };
   }
 

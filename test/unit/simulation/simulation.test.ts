@@ -203,6 +203,26 @@ describe("the agent in simulation", function () {
       }));
   }
 
+  for (const damaged of [false, true]) {
+    it(`wires ports during an audit, which then finds ${damaged ? "the damage" : "no damage"}`, () =>
+      simulate(SEED, async () => {
+        await populate();
+        await settle();
+        let finish!: (value?: unknown) => void;
+        site.weather.auditsWaitFor = new Promise((resolve) => (finish = resolve));
+        if (damaged) site.sw.bundle("br-int", ["delete_strict table=100,priority=0"]);
+        site.process.agent.resync();
+        await clock.advance(1000);
+        site.plug(GUESTS[3]!);
+        site.unplug(GUESTS[0]!);
+        await clock.advance(2000);
+        expect([site.statusOf(GUESTS[3]!), site.process.agent.phase.name]).to.deep.equal(["ACTIVE", "syncing"]);
+        finish();
+        await settle();
+        expect(site.process.agent.repairs).to.equal(Number(damaged));
+      }));
+  }
+
   it("leaves the other ports out of the passes for a new one", () =>
     simulate(SEED, async () => {
       await populate();
