@@ -164,7 +164,8 @@ export class Planner {
     return Array.from(members.values(), ({ localVlan, plugs }) => {
       const ports = plugs.map(({ wiring }) => wiring as Wiring);
       const { networkId, segment } = ports[0] as Wiring;
-      const network = { networkId, segment, localVlan, ports };
+      // The pipeline tells by identity that a network has not changed.
+      const network = renewed(plugs.find((plug) => plug.network)?.network, { networkId, segment, localVlan, ports });
       for (const plug of plugs) plug.network = network;
       return network;
     });

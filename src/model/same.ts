@@ -14,3 +14,17 @@ export function same(a: unknown, b: unknown): boolean {
 export function renewed<T>(previous: T | undefined, next: T): T {
   return same(previous, next) ? (previous as T) : next;
 }
+
+/** Keeps a pure function's last result for each subject, which makes what has not changed all but free. */
+export function remembered<Subject extends object, Rest extends unknown[], Result>(
+  work: (subject: Subject, ...rest: Rest) => Result,
+): (subject: Subject, ...rest: Rest) => Result {
+  const results = new WeakMap<Subject, { rest: Rest; result: Result }>();
+  return (subject, ...rest) => {
+    const known = results.get(subject);
+    if (known && same(known.rest, rest)) return known.result;
+    const result = work(subject, ...rest);
+    results.set(subject, { rest, result });
+    return result;
+  };
+}

@@ -3,6 +3,7 @@ import { lastGood, type Answer, type Cloud } from "./cloud.js";
 import type { HostSettings, LocalSegment, Protection, Role, Wiring } from "./host.js";
 import { isNetworkOwned, isTunnel } from "./host.js";
 import type { Binding, Port, SecurityGroup, Segment } from "./objects.js";
+import { remembered } from "./same.js";
 import type { Uuid } from "./values.js";
 import { recordedSegment, type Vif } from "./vif.js";
 
@@ -73,15 +74,10 @@ function reachable(segment: Segment, settings: HostSettings): LocalSegment | Obs
   return segment;
 }
 
-const remotes = new WeakMap<SecurityGroup, readonly Uuid[]>();
-
-function remotesOf(group: SecurityGroup): readonly Uuid[] {
-  const ids = remotes.get(group) ?? [
-    ...new Set(group.rules.flatMap(({ remote }) => ("id" in remote ? remote.id : []))),
-  ];
-  remotes.set(group, ids);
-  return ids;
-}
+/** The remote groups and address groups that its rules name. */
+export const remotesOf = remembered((group: SecurityGroup): readonly Uuid[] => [
+  ...new Set(group.rules.flatMap(({ remote }) => ("id" in remote ? remote.id : []))),
+]);
 
 /** All that a group means to the decision on its ports. */
 export function standingOf(id: Uuid, cloud: Cloud): "stateful" | "stateless" | Obstacle {

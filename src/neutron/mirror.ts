@@ -13,7 +13,7 @@ import type { Push } from "./decode/push.js";
 import { decodeQosPolicy } from "./decode/qos.js";
 import { decodeAddressGroup } from "./decode/security.js";
 import { Answers } from "./mirror/answers.js";
-import { type Closure, closureOf, dependOnTheSame, type Features, KINDS } from "./mirror/closure.js";
+import { type Closure, closureOf, dependOnTheSame, type Features, KINDS, nameTheSame } from "./mirror/closure.js";
 import { GroupStore } from "./mirror/group-store.js";
 import { Ledger } from "./mirror/ledger.js";
 import { PortStore } from "./mirror/port-store.js";
@@ -83,7 +83,9 @@ export class Mirror extends EventEmitter<{ change: [] }> {
     };
 
     const ports = new Answers<Port>("port", log, (a, b) => changed(!dependOnTheSame(lastGood(a), lastGood(b))));
-    const groups = new Answers<SecurityGroup>("security group", log, () => changed(true));
+    const groups = new Answers<SecurityGroup>("security group", log, (a, b) =>
+      changed(!nameTheSame(lastGood(a), lastGood(b))),
+    );
     const members = new Answers<readonly Member[]>("the members of", log, (before) => changed(before === undefined));
     const networks = new Answers<Network>("network", log, () => changed(true));
     const policies = new Answers<QosPolicy>("QoS policy", log, () => changed(true));

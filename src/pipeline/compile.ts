@@ -1,7 +1,7 @@
 // The whole pipeline: a host in, parts out.
 import { EMPTY_FDB } from "../model/fdb.js";
 import { isTunnel, tunnelKey, type Host, type LocalNetwork, type Wiring } from "../model/host.js";
-import { same } from "../model/same.js";
+import { remembered } from "../model/same.js";
 import { compileSpoofDrop } from "./anti-spoofing.js";
 import { compileFirewall } from "./firewall.js";
 import { carries, foreignPortParts, foreignPortsOf, type ForeignPort } from "./foreign-ports.js";
@@ -25,31 +25,30 @@ function networkOwner({ networkId, localVlan }: LocalNetwork): Owner {
   return `network/${networkId}/${localVlan}`;
 }
 
-const portParts = new WeakMap<Wiring, { int: Integration; lan: Lan; part: Part }>();
-
-/** A port that has not changed keeps its very part, which makes it all but free on a host with thousands. */
-function portPart(int: Integration, lan: Lan, port: Wiring): Part {
-  const known = portParts.get(port);
-  if (known && same(known.int, int) && same(known.lan, lan)) return known.part;
-  const made = part(portOwner(port), compilePort, int, lan, port);
-  portParts.set(port, { int, lan, part: made });
-  return made;
-}
+const portPartsOf = remembered(({ ports }: LocalNetwork, int: Integration, lan: Lan): Part[] =>
+  ports.map((port) => portPartOf(port, int, lan)),
+);
+const portPartOf = remembered((port: Wiring, int: Integration, lan: Lan): Part =>
+  part(portOwner(port), compilePort, int, lan, port),
+);
+const openPortsOf = remembered(({ ports }: LocalNetwork): number[] =>
+  ports
+    .filter(isOpen)
+    .map(({ ofport }) => ofport)
+    .sort((a, b) => a - b),
+);
 
 function networkParts(host: Host, int: Integration, network: LocalNetwork, foreign: readonly ForeignPort[]): Part[] {
-  const { localVlan, segment, ports } = network;
+  const { localVlan, segment } = network;
   const lan = { localVlan, uplink: innerOfport(patchFor(segment, host.settings), host.view, host.settings) };
   const strangers = {
-    openPorts: ports
-      .filter(isOpen)
-      .map(({ ofport }) => ofport)
-      .sort((a, b) => a - b),
+    openPorts: openPortsOf(network),
     foreignPorts: foreign.some((port) => carries(port, localVlan)),
   };
   const remotes = isTunnel(segment) && needsLearning(strangers) ? host.remotes.get(tunnelKey(segment)) : undefined;
   return [
     part(networkOwner(network), compileLan, int, lan, segment, strangers),
-    ...ports.map((port) => portPart(int, lan, port)),
+    ...portPartsOf(network, int, lan),
     ...[...(remotes ?? EMPTY_FDB)].map(([peer, endpoint]) =>
       part(`${networkOwner(network)}/ports-at/${peer}`, compileRemotePorts, int, localVlan, endpoint),
     ),

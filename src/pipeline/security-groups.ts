@@ -1,8 +1,9 @@
 // Rules and members. A port names its groups, a group names its remote groups, and each is looked up with its id in a
 // register. So flows grow as ports + rules + members, each has one owner, and no number is ever allocated.
 import { lastGood } from "../model/cloud.js";
-import type { Host } from "../model/host.js";
+import type { Host, LocalNetwork } from "../model/host.js";
 import type { Direction, Member, Rule, SecurityGroup } from "../model/objects.js";
+import { remembered } from "../model/same.js";
 import { familyOf, type Cidr, type Family, type Mac, type Uuid } from "../model/values.js";
 import { resubmit, set, setWide } from "../openflow/actions.js";
 import { addressMatch, flowsFor, ipMatch, portRange, Protocol, type Flow, type Match } from "../openflow/flow.js";
@@ -133,18 +134,16 @@ function membersOwner({ id, direction, family }: RemoteSet): Owner {
   return `members/${id}/${direction}/ipv${family}`;
 }
 
-const remoteSets = new WeakMap<SecurityGroup, readonly RemoteSet[]>();
-
-function remoteSetsOf(group: SecurityGroup): readonly RemoteSet[] {
-  const known = remoteSets.get(group);
-  if (known) return known;
+const remoteSetsOf = remembered((group: SecurityGroup): readonly RemoteSet[] => {
   const all = group.rules.flatMap(({ remote, direction, family }) =>
     "id" in remote ? { id: remote.id, direction, family } : [],
   );
-  const distinct = [...new Map(all.map((remote) => [membersOwner(remote), remote])).values()];
-  remoteSets.set(group, distinct);
-  return distinct;
-}
+  return [...new Map(all.map((remote) => [membersOwner(remote), remote])).values()];
+});
+
+const groupIdsOn = remembered(({ ports }: LocalNetwork): Uuid[] => [
+  ...new Set(ports.flatMap((port) => port.groupIds)),
+]);
 
 /** The owners whose flows a port in this group relies on. */
 export function groupOwners({ cloud }: Host, id: Uuid): Owner[] {
@@ -154,10 +153,11 @@ export function groupOwners({ cloud }: Host, id: Uuid): Owner[] {
 
 export function securityGroupParts({ cloud, networks, settings }: Host): Part[] {
   const bridge = settings.bridges.integration;
-  const ids = new Set<Uuid>();
-  for (const { ports } of networks) for (const port of ports) for (const id of port.groupIds) ids.add(id);
+  const ids = new Set(networks.flatMap((network) => groupIdsOn(network)));
   const groups = [...ids].flatMap((id) => lastGood(cloud.groups.get(id)) ?? []);
-  const remotes = new Map(groups.flatMap(remoteSetsOf).map((remote) => [membersOwner(remote), remote]));
+  const remotes = new Map(
+    groups.flatMap((group) => remoteSetsOf(group)).map((remote) => [membersOwner(remote), remote]),
+  );
   return [
     ...groups.map((group) => groupPart(bridge, group)),
     ...[...remotes].map(([owner, remote]) =>

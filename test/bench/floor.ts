@@ -1,10 +1,12 @@
 // What a restart needs whatever the agent: the ports, groups and members read once, and the flows written once.
+import { writeFileSync } from "node:fs";
 import { loadConfig } from "../../src/config/load.js";
 import { openSession } from "../../src/messaging/session.js";
 import { createApi } from "../../src/neutron/api.js";
 import * as lab from "../lab/index.js";
 import type { Options } from "./options.js";
 import { serverSeconds, timed } from "./steps.js";
+import type { Talkers } from "./workload.js";
 
 /** Stops the agent. `remoteGroups` are those that rules name besides the ports' own. */
 export async function measureFloor(host: lab.Host, { runs }: Options, remoteGroups: readonly lab.Resource[] = []) {
@@ -34,4 +36,12 @@ export async function measureFloor(host: lab.Host, { runs }: Options, remoteGrou
   }
   await session.close();
   return samples;
+}
+
+/** What one change needs of the switch whatever the agent: a bundle of one flow, and a datagram there and back. */
+export function measureChangeFloor({ client, server }: Talkers): Promise<number> {
+  const { host } = client;
+  const file = `${host.runDir}/flows`;
+  writeFileSync(file, "add table=250,actions=drop\ndelete table=250\n");
+  return timed(() => host.ofctl(`--bundle add-flows br-int ${file}`).then(() => lab.answers(client, server)));
 }

@@ -11,7 +11,7 @@ export const RESTART_SERVER = ["neutron-server's processor time for that restart
 export const MARKED = ["All plugged at once, until all are marked installed", "s"] as const;
 export const FLOWS = ["Flows on br-int"] as const;
 export const MEMORY = ["Memory, children included", "MiB"] as const;
-const IDLE_SECONDS = 10;
+const IDLE_SECONDS = 40;
 
 export async function timed(work: () => Promise<unknown>): Promise<number> {
   const began = performance.now();

@@ -1,7 +1,9 @@
 // What a set of ports depends on.
 import { type Cloud, lastGood } from "../../model/cloud.js";
-import type { Port } from "../../model/objects.js";
+import type { Port, SecurityGroup } from "../../model/objects.js";
+import { same } from "../../model/same.js";
 import type { Uuid } from "../../model/values.js";
+import { remotesOf } from "../../model/wiring.js";
 
 export const KINDS = ["ports", "groups", "remoteGroups", "addressGroups", "networks", "policies"] as const;
 export type Kind = (typeof KINDS)[number];
@@ -37,6 +39,11 @@ export function closureOf(ports: ReadonlySet<Uuid>, cloud: Cloud, features: Feat
     if (policyId !== undefined) policies.add(policyId);
   }
   return { ports, groups, remoteGroups, addressGroups, networks, policies };
+}
+
+/** Most new rules name no new remote group, which leaves the closure as it is. */
+export function nameTheSame(a: SecurityGroup | undefined, b: SecurityGroup | undefined): boolean {
+  return a !== undefined && b !== undefined && same(remotesOf(a).toSorted(), remotesOf(b).toSorted());
 }
 
 /** Most pushes of a port change only its status, which leaves the closure as it is. */

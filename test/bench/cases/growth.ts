@@ -1,6 +1,6 @@
 // One host under holdfast, as its ports grow in number.
 import * as lab from "../../lab/index.js";
-import { measureFloor } from "../floor.js";
+import { measureChangeFloor, measureFloor } from "../floor.js";
 import { type Options, progress } from "../options.js";
 import { type Column, median, Sheet } from "../sheet.js";
 import { measureStall, SAMPLED } from "../stalls.js";
@@ -59,6 +59,8 @@ export async function growth(options: Options): Promise<Sheet> {
     await steps.measureChanges(talkers, add, options);
     await steps.measureIdle(host, add);
     const floor = (await measureFloor(host, options)).map(({ seconds }) => seconds);
+    for (let run = 1; run < 2 * options.runs; run++)
+      add(["The floor of a plug or a rule", "s"], await measureChangeFloor(talkers));
     for (const seconds of floor) add(["The floor of a restart", "s"], seconds);
     const restarts = sheet.rows.find(({ title }) => title === steps.RESTART[0])!.samples[sheet.columns.at(-1)!]!;
     add(["A restart over its floor"], median(restarts) / median(floor));

@@ -38,7 +38,6 @@ export async function host(options: Options): Promise<Sheet> {
 
     await steps.measureChanges(talkers, add, options);
     await steps.measureRestarts(host, add, options);
-    await steps.measureIdle(host, add);
     await measureForwarding(client, { "Guest to guest": server, "Guest to VLAN": outside }, add, options);
   }
 
