@@ -1,5 +1,4 @@
 // The flows of all bridges: compiling and installing what is desired.
-import { setImmediate } from "node:timers/promises";
 import type { Host } from "../model/host.js";
 import type { LocalVlans } from "../model/local-vlans.js";
 import { VLAN_ID_BITS } from "../openflow/flow.js";
@@ -8,6 +7,7 @@ import { isStructural } from "../pipeline/compile.js";
 import { Desired } from "../pipeline/desired.js";
 import type { Part } from "../pipeline/part.js";
 import { Reg } from "../pipeline/tables.js";
+import { nextTurn } from "../util/backoff.js";
 import { Bridge, OwnerRejected } from "./bridge.js";
 import type { World } from "./world.js";
 
@@ -44,7 +44,7 @@ export class Flows {
   /** Heartbeats and keep-alives get their turn while a whole host is compiled. */
   async compile(parts: readonly Part[]): Promise<void> {
     const steps = this.desired.updateInSteps(parts);
-    for (let done = 1; !steps.next().done; done++) if (done % COMPILATIONS_PER_TURN === 0) await setImmediate();
+    for (let done = 1; !steps.next().done; done++) if (done % COMPILATIONS_PER_TURN === 0) await nextTurn();
   }
 
   /** Returns false if the switch refused an owner's flow. That owner is set aside then, and the rest are still due. */

@@ -6,6 +6,7 @@ import type { Obstacle } from "../model/wiring.js";
 import { SwitchError } from "../openflow/ofctl.js";
 import { compileHost, ownersBehind } from "../pipeline/compile.js";
 import { innerOfport, patchFor } from "../pipeline/patches.js";
+import { nextTurn } from "../util/backoff.js";
 import type { Bridge } from "./bridge.js";
 import type { Departures } from "./departures.js";
 import type { Feature } from "./feature.js";
@@ -70,14 +71,18 @@ export class Reconciler {
   async pass(): Promise<void> {
     const { ovsdb, mirror } = this.world;
     const { planner, wake } = this.team;
+    // Reading a big reply and a pass over its ports would together keep the keep-alives waiting.
+    await nextTurn();
     if (!ovsdb.state.connected) return;
     try {
       this.see();
       this.inheritance ??= await this.inherit();
       if (this.probed) planner.decide(this.rows.view, mirror.cloud);
       if (!this.started) this.hold = this.findHold(this.inheritance);
-      await this.rows.withdrawFalseMarks(planner.unsettled);
-      await (this.hold ? this.rows.openEmptyBridges() : this.reconcile(this.inheritance));
+      // Whatever unsettles another plug meanwhile also brings another pass.
+      const { unsettled } = planner;
+      await this.rows.withdrawFalseMarks(unsettled);
+      await (this.hold ? this.rows.openEmptyBridges() : this.reconcile(this.inheritance, unsettled));
     } catch (error) {
       if (!(error instanceof Overtaken)) throw error;
       wake(OVERTAKEN_MS);
@@ -156,7 +161,7 @@ export class Reconciler {
     );
   }
 
-  private async reconcile(inheritance: Inheritance): Promise<void> {
+  private async reconcile(inheritance: Inheritance, unsettled: readonly Plug[]): Promise<void> {
     const { planner, peers, departures, features } = this.team;
     const { rows } = this;
     const swapped = [...this.bridges.values()].every((bridge) => bridge.swapped);
@@ -171,7 +176,7 @@ export class Reconciler {
     const reachable = new Set(networks.filter((network) => peers.reaches(network)));
 
     await rows.prepareBridges();
-    await rows.seal(planner.unsettled, (plug) => this.isToBeWired(plug, planned));
+    await rows.seal(unsettled, (plug) => this.isToBeWired(plug, planned));
     await rows.prepareTunnels({ ...planned, view: rows.view });
     const intact = this.integration.inStep && this.flows.desired.setAside.size === 0;
     for (const feature of features) await feature.beforeFlows?.({ ...planned, view: rows.view }, intact);
@@ -182,7 +187,6 @@ export class Reconciler {
     await this.flows.compile(compileHost(host).concat(...features.map((feature) => feature.parts?.(host) ?? [])));
     if (!(await this.install(host, inheritance))) return;
 
-    const { unsettled } = planner;
     const wired = unsettled.filter((plug) => this.isInPlace(plug, host));
     await rows.open(host, wired, [
       ...unsettled.map(noteChange),

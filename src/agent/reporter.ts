@@ -65,7 +65,9 @@ export class Reporter {
 
   /** Whether a network lacks a table that can be had. */
   get awaitsTables(): boolean {
-    return this.tableRequests().length > 0;
+    const canAsk = (plug: Plug): boolean =>
+      plug.wiring?.role === "incoming" ? isEffective(plug) : !!this.reportOf(plug);
+    return this.tables.lackedBy(this.planner.plugs).some(canAsk);
   }
 
   /** Does the most urgent thing. Returns whether there was one. */
@@ -107,7 +109,7 @@ export class Reporter {
     const waiting = this.planner.plugs.filter(({ reportDue }) => reportDue);
     const urgent = this.firstDue(waiting, BATCH, (report) => this.isAwaited(report));
     const batch = urgent.length > 0 ? urgent : this.firstDue(waiting, BACKGROUND_BATCH, () => true);
-    const requests = this.tableRequests(this.rests);
+    const requests = this.tableRequests();
     if (await this.getTables(requests.filter(({ networkId }) => !this.rests.has(networkId)))) return true;
 
     await this.rests.attempt(idsOf(batch), () => this.reportUp(plugsOf(batch), false));
@@ -126,9 +128,9 @@ export class Reporter {
   }
 
   /** A port that is bound here is the surest to be answered, and the target of a migration never is. */
-  private tableRequests(resting?: Rests): TableRequest[] {
+  private tableRequests(): TableRequest[] {
     const lacking = this.tables.lackedBy(this.planner.plugs);
-    const reports = this.reportsOf(lacking).filter(({ port }) => !resting?.has(port.id));
+    const reports = this.reportsOf(lacking).filter(({ port }) => !this.rests.has(port.id));
     const due = reports.filter((report) => this.isDue(report));
     // A port that is to be reported anyway asks at no extra cost.
     const reportable = plugsOf([...due.filter((report) => this.isAwaited(report)), ...due, ...reports]);

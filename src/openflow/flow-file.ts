@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { closeSync, openSync, readlinkSync, unlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import path from "node:path";
-import { setImmediate } from "node:timers/promises";
+import { nextTurn } from "../util/backoff.js";
 import { codeOf, messageOf } from "../util/errors.js";
 import { FlowRejected, SwitchError } from "./errors.js";
 
@@ -27,7 +27,7 @@ export async function withFlowFile<T>(lines: readonly string[], use: (file: stri
   try {
     onDisk(() => unlinkSync(name));
     for (let first = 0; first < lines.length; first += LINES_PER_WRITE) {
-      if (first > 0) await setImmediate();
+      if (first > 0) await nextTurn();
       onDisk(() => writeFileSync(descriptor, lines.slice(first, first + LINES_PER_WRITE).join("\n") + "\n"));
     }
     return await use(`/proc/${pid}/fd/${descriptor}`);

@@ -143,6 +143,9 @@ export class Ofctl {
       const lines = (rest + chunk).split("\n");
       rest = lines.pop() ?? "";
       for (const line of lines) onLine?.(line);
+      // Node.js would read megabytes of a dump before it turned to anything else.
+      child.stdout?.pause();
+      setImmediate(() => child.stdout?.resume());
     });
     const { failed, timedOut, stderr, shortMessage = "failed" } = await child;
     if (timedOut) throw new SwitchError(`${bridge}: ovs-ofctl did not finish within ${this.timeoutMs / 1000} s`);

@@ -1,14 +1,15 @@
-// Replaces the global setTimeout and Date.now, so that minutes pass in milliseconds.
+// Replaces the global setTimeout, setImmediate and Date.now, so that minutes pass in milliseconds.
+
+const real = { setTimeout, clearTimeout, setImmediate };
 
 /** Lets every promise that can settle do so. */
 export function drain(): Promise<void> {
-  return new Promise((resolve) => setImmediate(resolve));
+  return new Promise((resolve) => real.setImmediate(resolve));
 }
 
 export class FakeTimers {
   now = 0;
   private readonly timers = new Set<{ at: number; run: () => void }>();
-  private readonly real = { setTimeout, clearTimeout };
   private readonly realNow = Date.now;
 
   get pending(): number {
@@ -23,13 +24,14 @@ export class FakeTimers {
         this.timers.add(timer);
         return timer;
       },
-      clearTimeout: (timer: never) => this.timers.delete(timer) || this.real.clearTimeout(timer),
+      setImmediate: (run: () => void) => setTimeout(run),
+      clearTimeout: (timer: never) => this.timers.delete(timer) || real.clearTimeout(timer),
     });
     return this;
   }
 
   uninstall(): void {
-    Object.assign(globalThis, this.real);
+    Object.assign(globalThis, real);
     Date.now = this.realNow;
   }
 
