@@ -12,6 +12,8 @@ import { Int, Reg } from "./tables.js";
 const NO_ADDRESS_YET = literal(parseCidr, "0.0.0.0");
 const ARP: Match = { dl_type: EtherType.arp };
 const ADVERTISEMENT = icmpv6Match(Icmpv6.neighbourAdvertisement);
+/** Unless the code is matched too, Open vSwitch 3.1 has the kernel cache the verdict for every target. */
+const advertising = (target: Cidr): Match => ({ ...ADVERTISEMENT, icmp_code: 0, nd_target: target });
 const PASS = [resubmit(Int.forward)];
 
 function pairsOf({ mac, fixedIps, addressPairs }: Wiring): AddressPair[] {
@@ -41,7 +43,7 @@ export function compileSourceCheck(bridge: string, port: Wiring): Flow[] {
       flows.push(flow(90, { ...ARP, dl_src: mac, arp_spa: cidr }, PASS));
       announcers.add(mac);
     } else {
-      flows.push(flow(90, { ...ADVERTISEMENT, nd_target: cidr }, PASS));
+      flows.push(flow(90, advertising(cidr), PASS));
     }
   }
   // A hypervisor announces a migrated guest by RARP.
@@ -63,7 +65,7 @@ export function compileAntiSpoofing(bridge: string, port: Wiring, onOwnMac: read
   return [
     ...macs.map((mac) => flow(60, { dl_src: mac }, checked)),
     ...check(4, ARP, (cidr) => macs.map((mac) => ({ dl_src: mac, arp_spa: cidr })), checked),
-    ...check(6, ADVERTISEMENT, (cidr) => [{ nd_target: cidr }], PASS),
+    ...check(6, ADVERTISEMENT, (cidr) => [advertising(cidr)], PASS),
   ];
 }
 

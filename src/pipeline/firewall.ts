@@ -5,10 +5,19 @@
 import type { FirewallSettings } from "../config/settings.js";
 import type { Wiring } from "../model/host.js";
 import type { Direction } from "../model/objects.js";
-import type { Family } from "../model/values.js";
+import { literal, parseCidr, type Family } from "../model/values.js";
 import { commit, resubmit, set, setWide, track, type Action } from "../openflow/actions.js";
 import type { Flow, Match } from "../openflow/flow.js";
-import { EtherType, FAMILIES, flowsFor, Icmpv6, icmpv6Match, ipMatch, Protocol } from "../openflow/flow.js";
+import {
+  addressMatch,
+  EtherType,
+  FAMILIES,
+  flowsFor,
+  Icmpv6,
+  icmpv6Match,
+  ipMatch,
+  Protocol,
+} from "../openflow/flow.js";
 import { Check, Int, OVERRIDE, Reg } from "./tables.js";
 
 const SIDES = {
@@ -32,6 +41,8 @@ export const DIRECTIONS = ["ingress", "egress"] as const;
 /** Set in every rule's tag, so that passing takes a flow that matches, and a missing flow drops. */
 export const ALLOWED = 1;
 
+const ONLY_RELATED = ["+trk", "+rel", "-new", "-est", "-rpl"] as const;
+const NOWHERE = { 4: literal(parseCidr, "0.0.0.0"), 6: literal(parseCidr, "::") };
 const DHCP_PORTS = { 4: { client: 68, server: 67 }, 6: { client: 546, server: 547 } } as const;
 
 export function dhcpMatch(family: Family, from: "client" | "server"): Match {
@@ -47,11 +58,13 @@ function judge(side: Direction, check: number): Action[] {
 function compileExceptions(bridge: string, ethertypes: readonly number[]): Flow[] {
   const allow = flowsFor(bridge, "always allowed");
   const forbid = flowsFor(bridge, "a guest may not act as a DHCP server or a router");
+  const spoof = flowsFor(bridge, "the advertised address is not one of the port's");
   const { listenerQuery, routerSolicitation, routerAdvertisement, neighbourSolicitation, neighbourAdvertisement } =
     Icmpv6;
   const permitted = ethertypes.map((dl_type) => ({ dl_type }));
   const dhcp = (from: "client" | "server"): Match[] => FAMILIES.map((family) => dhcpMatch(family, from));
   const outward = [...dhcp("client"), ...[listenerQuery, routerSolicitation, neighbourSolicitation].map(icmpv6Match)];
+  const serving = [...dhcp("server"), icmpv6Match(routerAdvertisement)];
   const inward = [
     { dl_type: EtherType.arp },
     ...dhcp("server"),
@@ -61,7 +74,10 @@ function compileExceptions(bridge: string, ethertypes: readonly number[]): Flow[
   return [
     ...permitted.map((match) => allow(Int.source, 100, match, [resubmit(Int.forward)])),
     ...outward.map((match) => allow(Int.egress, 100, match, [resubmit(Int.forward)])),
-    ...[...dhcp("server"), icmpv6Match(routerAdvertisement)].map((match) => forbid(Int.egress, 100, match, [])),
+    // A fragment shows no ports, so look again once the kernel's conntrack has put the packet together.
+    ...serving.flatMap((match) => [forbid(Int.egress, 100, match, []), forbid(Int.egressState, 110, match, [])]),
+    // One for the port's own address has passed the source check, and does not come here.
+    spoof(Int.egress, 100, icmpv6Match(neighbourAdvertisement), []),
     ...inward.map((match) => allow(Int.ingress, 100, match, [resubmit(Int.deliver)])),
   ];
 }
@@ -71,6 +87,7 @@ function compileSide(bridge: string, side: Direction): Flow[] {
   const opposite = side === "egress" ? "ingress" : "egress";
   const conntrack = flowsFor(bridge, "track connections");
   const tail = flowsFor(bridge, "a later fragment of a reply");
+  const error = flowsFor(bridge, "an ICMP error about a reply of a tracked connection");
   const decide = flowsFor(bridge, "apply the security groups");
   return [
     ...FAMILIES.map((family) => conntrack(start, 10, ipMatch(family), [track(Reg.localVlan, tracked)])),
@@ -82,6 +99,11 @@ function compileSide(bridge: string, side: Direction): Flow[] {
       tail(state, 95, { ct_state: ["+trk", "+rpl"], ...ipMatch(family), ip_frag: "later" }, [resubmit(next)]),
     ),
     decide(state, 90, { ct_state: ["+trk", "+rpl"] }, judge(side, Check[opposite] | Check.origin)),
+    // On the kernel datapath ovs-vswitchd discards the original tuple of a packet that is only `rel`, so no rule could
+    // allow it. A server would never learn that its replies are too big for the path.
+    ...FAMILIES.map((family) =>
+      error(state, 85, { ct_state: ONLY_RELATED, ...addressMatch("dst", NOWHERE[family], "ct_") }, [resubmit(next)]),
+    ),
     decide(state, 80, { ct_state: ["+trk", "+rel"] }, judge(side, Check[side] | Check.origin)),
     decide(state, 0, {}, judge(side, Check[side])),
     decide(verdict, 10, { [Reg.allowedBy]: { value: ALLOWED, mask: ALLOWED } }, [resubmit(next)]),

@@ -19,7 +19,11 @@ interface Setting {
 /** Undefined where it does not apply. `ask` applies the differences further down the list. */
 type Difference = (sent: Case, ask: Ask, setting: Setting) => Promise<Outputs> | Outputs | undefined;
 
-const ROUTER_SOLICITATION = 133;
+const [ROUTER_SOLICITATION, NEIGHBOUR_ADVERTISEMENT] = [133, 136];
+
+function isIcmpv6({ packet }: Case, type: number): boolean {
+  return packet.ip?.protocol === ICMPV6 && packet.ip.ports[0] === type;
+}
 
 function isOpen(mode: Mode, station: Station): boolean {
   if (station.kind !== "guest" || mode === "disabled") return true;
@@ -51,8 +55,8 @@ export const DIFFERENCES: Record<string, Difference> = {
     sent.opening && ask(sent.opening).then((opened) => (opened.length > 0 ? ask(sent) : [])),
 
   "Router solicitations": (sent, ask, { world, mode }) => {
-    const { from, to, packet } = sent;
-    if (packet.ip?.protocol !== ICMPV6 || packet.ip.ports[0] !== ROUTER_SOLICITATION) return undefined;
+    const { from, to } = sent;
+    if (!isIcmpv6(sent, ROUTER_SOLICITATION)) return undefined;
     if (!isFiltered(mode, from) || !isFiltered(mode, to)) return undefined;
     const unfiltered = world.stations.find(({ network, kind }) => network === from.network && kind === "trusted")!;
     return ask(sent).then(async (outputs) => {
@@ -96,7 +100,8 @@ export async function expectation(sent: Case, python: Ask, setting: Setting) {
         if (asked === sent && changed && changed.join() !== plain.join()) used.add(name);
         return changed ?? plain;
       },
-    python,
+    // Conntrack accepts no neighbour advertisement, and the Python agent relies on that to drop a false one.
+    (asked) => python(isIcmpv6(asked, NEIGHBOUR_ADVERTISEMENT) ? { ...asked, state: "invalid" } : asked),
   );
   return { outputs: await ask(sent), used };
 }

@@ -1,9 +1,8 @@
 import { expect } from "chai";
 import { ICMP, ICMPV6, TCP, UDP } from "../../differential/packet.js";
 import * as lab from "../../lab/index.js";
-import { RemoteSocket } from "../../lab/sockets.js";
 import { ALL_EGRESS, Bench, EVERYTHING, type RuleSpec, type Station } from "./bench.js";
-import { datagram, frame } from "./frames.js";
+import { datagram, exchanges, frame, listen } from "./frames.js";
 
 const FAMILIES = [4, 6] as const;
 /** Three fragments. */
@@ -12,30 +11,6 @@ const PATIENT = { seconds: 20 };
 
 const toPort = (direction: RuleSpec["direction"], port: number, protocols = [TCP, UDP]): RuleSpec[] =>
   protocols.map((protocol) => ({ direction, protocol, min: port, max: port }));
-
-function listen(where: Station, address: string, port: number, sourcePort?: number) {
-  const heard: string[] = [];
-  const spec = { namespace: where.name, kind: "udp", address, port, sourcePort } as const;
-  const socket = new RemoteSocket(spec, { onData: (data) => heard.push(data.toString()) });
-  lab.onTidy(() => socket.close());
-  return { socket, heard };
-}
-
-/** The first packet of a conversation, its answer, and the narrowest rule that admits the first. */
-function exchanges(family: 4 | 6, sourcePort: number) {
-  const [protocol, request, reply] = family === 4 ? [ICMP, 8, 0] : [ICMPV6, 128, 129];
-  const ported = (protocol: number) => ({
-    question: { protocol, ports: [sourcePort, 5000] as const },
-    answer: { protocol, ports: [5000, sourcePort] as const, ack: true },
-    rule: { family, protocol, min: 5000, max: 5000 },
-  });
-  const echo = {
-    question: { protocol, ports: [request, 0] as const },
-    answer: { protocol, ports: [reply, 0] as const },
-    rule: { family, protocol, min: request, max: 0 },
-  };
-  return [ported(TCP), ported(UDP), echo];
-}
 
 describe("a conversation", () => {
   lab.useLab();
@@ -168,6 +143,8 @@ describe("a conversation", () => {
       expect(await bench.reaches(stateless, stray, outside), "what conntrack would find invalid").to.equal(true);
       const spoofed = frame({ mac: stateless.mac, addresses: guest.addresses }, outside, family);
       expect(await bench.reaches(stateless, spoofed, outside), "a spoofed source").to.equal(false);
+      const claim = frame(stateless, outside, 6, { protocol: ICMPV6, ports: [136, 0], target: guest.ip6 });
+      expect(await bench.reaches(stateless, claim, outside), "a false advertisement").to.equal(false);
     });
   }
 });
