@@ -40,7 +40,7 @@ export interface Allowance {
   burst: number;
 }
 
-async function udpCounter(machine: Machine, name: string): Promise<{ from: number; count: number; to: number }> {
+export async function udpCounter(machine: Machine, name: string): Promise<{ from: number; count: number; to: number }> {
   const lines = (await machine.run("cat /proc/uptime /proc/net/snmp /proc/uptime")).split("\n");
   const [names, values] = lines.filter((line) => line.startsWith("Udp:")).map((line) => line.split(" "));
   return { from: parseFloat(lines[0]!), count: Number(values![names!.indexOf(name)]), to: parseFloat(lines.at(-1)!) };

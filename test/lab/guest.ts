@@ -1,6 +1,7 @@
 import type { Fields, Port } from "./api.js";
 import type { Host } from "./host.js";
 import { Machine } from "./machine.js";
+import type { Datapath } from "./switch.js";
 import type { Patience } from "./wait.js";
 
 export interface GuestOptions {
@@ -21,6 +22,7 @@ export interface PlugOptions {
   externalIds?: Record<string, string>;
   /** More of the Interface, such as "ofport_request=7". */
   columns?: string[];
+  datapath?: Datapath;
 }
 
 export function deviceOf(port: { id: string }): string {
@@ -29,11 +31,11 @@ export function deviceOf(port: { id: string }): string {
 
 /** The arguments for ovs-vsctl that write what os-vif writes. Several clauses make one transaction. */
 export function plugClause(port: Port, options: PlugOptions = {}): string[] {
-  const { bridge = "br-int", tag = 4095, externalIds, columns = [] } = options;
+  const { bridge = "br-int", tag = 4095, externalIds, columns = [], datapath = "netdev" } = options;
   const device = deviceOf(port);
   const ids = { "iface-id": port.id, "iface-status": "active", "attached-mac": port.mac_address, ...externalIds };
   return [
-    ...["--", "--may-exist", "add-br", bridge, "--", "set", "Bridge", bridge, "datapath_type=netdev"],
+    ...["--", "--may-exist", "add-br", bridge, "--", "set", "Bridge", bridge, `datapath_type=${datapath}`],
     ...["--", "add-port", bridge, device, ...(tag === null ? [] : [`tag=${tag}`])],
     ...["--", "set", "Interface", device, ...columns],
     ...Object.entries(ids).map(([key, value]) => `external_ids:${key}=${JSON.stringify(value)}`),
@@ -65,7 +67,7 @@ export class Guest extends Machine {
   }
 
   async plug(options?: PlugOptions): Promise<void> {
-    await this.host.vsctl("", ...plugClause(this.port, options));
+    await this.host.vsctl("", ...plugClause(this.port, { datapath: this.host.datapath, ...options }));
   }
 
   async unplug(): Promise<void> {

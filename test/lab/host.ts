@@ -49,25 +49,29 @@ export class Host extends Switch {
   private kind: Agent = "holdfast";
   private link?: AmqpProxy;
 
-  private constructor(readonly cloud: Cloud) {
+  protected constructor(readonly cloud: Cloud) {
     super("compute");
     this.env.RUNTIME_DIRECTORY = this.runtimeDir;
   }
 
   static async join(cloud: Cloud, options: HostOptions): Promise<Host> {
     const host = new Host(cloud);
-    const physnets = options.physnets ?? ["physnet1"];
-    await host.boot();
-    await host.connectUplinks(physnets);
-    if (options.proxy) host.link = await AmqpProxy.start(cloud.broker);
-    host.onDispose(() => host.agent.kill());
-    host.kind = options.agent ?? "holdfast";
-    host.configure(mergeIni(host.defaults(physnets), options.config));
-    if (options.start ?? true) {
-      host.startAgent();
-      await host.waitRegistered();
-    }
+    await host.setUp(options);
     return host;
+  }
+
+  protected async setUp(options: HostOptions): Promise<void> {
+    const physnets = options.physnets ?? ["physnet1"];
+    await this.boot();
+    await this.connectUplinks(physnets);
+    if (options.proxy) this.link = await AmqpProxy.start(this.cloud.broker);
+    this.onDispose(() => this.agent.kill());
+    this.kind = options.agent ?? "holdfast";
+    this.configure(mergeIni(this.defaults(physnets), options.config));
+    if (options.start ?? true) {
+      this.startAgent();
+      await this.waitRegistered();
+    }
   }
 
   get proxy(): AmqpProxy {
@@ -175,9 +179,18 @@ export class Host extends Switch {
   private async connectUplinks(physnets: Physnet[]): Promise<void> {
     for (const physnet of physnets) {
       const [bridge, nic] = UPLINKS[physnet];
-      await this.cable(nic, physnet);
+      await this.addNic(nic, physnet);
       await this.addBridge(bridge, nic);
     }
+    await this.connectUnderlay();
+  }
+
+  /** One that the switch can see. */
+  protected async addNic(nic: string, physnet: Physnet): Promise<void> {
+    await this.cable(nic, physnet);
+  }
+
+  protected async connectUnderlay(): Promise<void> {
     await this.cable("eth2", "underlay");
     await this.addBridge("br-underlay", "eth2");
     await this.sh(`
@@ -188,7 +201,7 @@ export class Host extends Switch {
       ip address add ${this.localIp6}/64 dev br-underlay nodad`);
   }
 
-  private defaults(physnets: Physnet[]): Ini {
+  protected defaults(physnets: Physnet[]): Ini {
     const state = scratch(`${this.name}/state`);
     return {
       DEFAULT: { host: this.name, transport_url: (this.link ?? this.cloud.broker).transportUrl, state_path: state },
@@ -196,7 +209,7 @@ export class Host extends Switch {
       oslo_messaging_rabbit: this.cloud.messaging,
       agent: { tunnel_types: "vxlan", l2_population: true, arp_responder: true, root_helper: "env" },
       ovs: {
-        datapath_type: "netdev",
+        datapath_type: this.datapath,
         bridge_mappings: physnets.map((physnet) => `${physnet}:${UPLINKS[physnet][0]}`).join(","),
         local_ip: this.localIp,
         ovsdb_connection: "tcp:127.0.0.1:6640",

@@ -40,10 +40,8 @@ export class Machine extends Namespace {
 
   /** Makes the machine, with the other end of its eth0 as `device` in `parent`. */
   protected async power(parent: Namespace, device: string, mac: string, addresses: readonly string[]): Promise<void> {
-    // Promiscuous from the start, so that plugging it changes no link: see "Limits" in docs/testing.md.
-    await this.make(
-      `${parent.enter.join(" ")} ip link add ${device} up promisc on type veth peer eth0 mtu 1400 netns ${this.name}`,
-    );
+    await this.make();
+    await parent.attach(device, this);
     // Neighbours are asked for often and for long: a guest is reached soon after it is wired, and never given up on.
     await this.sh(`
       cd /proc/sys/net

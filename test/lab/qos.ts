@@ -1,10 +1,8 @@
-import { expect } from "chai";
 import type { Fields, Resource } from "./api.js";
 import type { Cloud } from "./cloud.js";
-import { expectLimited, flood, kilobits, type Load } from "./flood.js";
-import type { Guest } from "./guest.js";
+import { flood, kilobits, type Load, udpCounter } from "./flood.js";
 import type { Machine } from "./machine.js";
-import { waitConnected } from "./watch.js";
+import { sleep } from "./wait.js";
 
 /** `kind` is as in the URL, such as "bandwidth_limit". */
 export type QosRule = readonly [kind: string, fields: Fields];
@@ -27,22 +25,15 @@ export async function qosPolicy(cloud: Cloud, ...rules: QosRule[]): Promise<Reso
   return policy;
 }
 
-/**
- * For a host on the kernel's datapath, where the kernel polices what a guest sends and the NIC's queues see its
- * priority. The guest is on a VLAN network behind `nic`, and both ends admit FLOOD_RULES and OPEN_RULES.
- */
-export async function expectKernelQos(guest: Guest, peer: Machine, nic = "eth1"): Promise<void> {
-  const { host } = guest;
-  const policy = await qosPolicy(host.cloud, ...BOTH_WAYS, ["minimum_bandwidth", { min_kbps: 100 }]);
-  await waitConnected([[peer, guest]]);
-  await guest.update({ qos_policy_id: policy.id });
-  await host.vsctl(`wait-until Interface ${guest.device} ingress_policing_rate=${LIMIT.max_kbps}`);
-  await host.agent.until("the queue's flow", async () => (await host.flows("br-int")).join().includes("set_queue"));
-
-  const restart = () => host.restartAgent({ signal: "SIGKILL" });
-  expectLimited(await flood(guest, peer, BULK, restart), BULK_ALLOWED);
-  expectLimited(await flood(peer, guest, BULK, restart), BULK_ALLOWED);
-  expect(await host.ofctl("dump-meters br-int")).not.to.include("meter=");
-  const queue = await host.run(`tc -s class show dev ${nic} classid 1:${((await guest.ofport()) + 1).toString(16)}`);
-  expect(Number(/Sent \d+ bytes (\d+) pkt/.exec(queue)?.[1]), "packets in the port's queue").to.be.above(0);
+/** The frames a second that get through a flood, over 3 s, once bursts are spent and queues have filled. */
+export async function steadyRate(from: Machine, to: Machine, load: Load, settleMs = 1500): Promise<number> {
+  let rate = 0;
+  await flood(from, to, load, async () => {
+    await sleep(settleMs);
+    const first = await udpCounter(to, "NoPorts");
+    await sleep(3000);
+    const last = await udpCounter(to, "NoPorts");
+    rate = (last.count - first.count) / (last.to - first.from);
+  });
+  return rate;
 }

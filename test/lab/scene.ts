@@ -19,10 +19,14 @@ export class Scene {
   ) {}
 
   /** One connected pair for each type of network. Both hosts get the `config` and the `physnets`. */
-  static async build(types: readonly NetworkType[], options: HostOptions = {}): Promise<Scene> {
+  static async build(
+    types: readonly NetworkType[],
+    options: HostOptions = {},
+    join = (settings: HostOptions): Promise<Host> => cloud.host(settings),
+  ): Promise<Scene> {
     const { config, physnets } = options;
     const [here, there, group, networks] = await Promise.all([
-      cloud.host(options),
+      join(options),
       cloud.host({ agent: "python", config, physnets }),
       cloud.group(OPEN_RULES),
       Promise.all(types.map((type) => cloud.network(type))),

@@ -6,6 +6,8 @@ import type { Service } from "./service.js";
 const SCHEMA = "/usr/share/openvswitch/vswitch.ovsschema";
 let count = 0;
 
+export type Datapath = "netdev" | "system";
+
 /** An Open vSwitch of its own, on the userspace datapath, with an address on the management network. */
 export class Switch extends Namespace {
   /** 1 to 240, the last part of its addresses. */
@@ -16,6 +18,7 @@ export class Switch extends Namespace {
   /** Listens on `runDir`/db.sock, and on TCP port 6640 of `address` and of its own loopback. */
   readonly ovsdb: Service;
   readonly vswitchd: Service;
+  readonly datapath: Datapath = "netdev";
 
   protected constructor(kind: string) {
     super(`${kind}${++count}`);
@@ -48,8 +51,13 @@ export class Switch extends Namespace {
       echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
       echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter
       echo 0 >/proc/sys/net/ipv4/ip_forward`);
-    await Promise.all([this.cable("eth0", "management"), this.startOvsdb()]);
+    await this.cable("eth0", "management");
     await this.run(`ip address add ${this.address}/24 dev eth0`);
+    await this.startSwitch();
+  }
+
+  protected async startSwitch(): Promise<void> {
+    await this.startOvsdb();
     await this.vsctl("--no-wait init");
     await this.startVswitchd();
   }
@@ -80,7 +88,7 @@ export class Switch extends Namespace {
 
   async addBridge(name: string, ...nics: string[]): Promise<void> {
     const ports = nics.map((nic) => `-- add-port ${name} ${nic}`).join(" ");
-    await this.vsctl(`--may-exist add-br ${name} -- set Bridge ${name} datapath_type=netdev ${ports}`);
+    await this.vsctl(`--may-exist add-br ${name} -- set Bridge ${name} datapath_type=${this.datapath} ${ports}`);
   }
 
   async bridges(): Promise<string[]> {
