@@ -31,6 +31,8 @@ export interface Case {
   marked?: boolean;
   /** It enters br-int by an ofport that no port has, tagged for `from`'s network. */
   stray?: boolean;
+  /** The router on `from`'s host has sent it, with that host's DVR MAC. */
+  routed?: boolean;
 }
 
 export const FORGED_MAC = "02:00:00:00:0b:ad";
@@ -60,11 +62,15 @@ export function greetings(station: Station): Case[] {
 }
 
 export class CaseMaker {
+  private readonly world: World;
+
   constructor(
     private readonly random: Random,
-    private readonly world: World,
+    world: World,
     private readonly mode: Mode,
-  ) {}
+  ) {
+    this.world = { ...world, stations: world.stations.filter(({ kind }) => kind !== "router") };
+  }
 
   next(): Case {
     const { random } = this;
@@ -142,6 +148,8 @@ export class CaseMaker {
       `IPv${family} ${isIcmp(ip) ? "ICMP" : hasPorts(ip.protocol) ? "with ports" : "without ports"}`,
       `${from.kind} to ${to.kind}`,
       `${from.network.type} network, ${isLocal(from) ? (isLocal(to) ? "on the host" : "outward") : "inward"}`,
+      ...(from.trunk ? [`from a trunk's ${from.trunk.vlan ? "subport" : "parent"}`] : []),
+      ...(to.trunk ? [`to a trunk's ${to.trunk.vlan ? "subport" : "parent"}`] : []),
       ...(rule ? [`${rule.direction} rule for ${rule.remote.kind}`] : []),
       ...([from, to].some((end) => isLocal(end) && end.groups.length > 1) ? ["several groups"] : []),
       ...([from, to].some((end) => isStateless(this.mode, end)) ? ["stateless group"] : []),

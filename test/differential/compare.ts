@@ -5,11 +5,12 @@ import type { Outputs } from "./outputs.js";
 import { packetFields } from "./packet.js";
 import { Probe } from "./probe.js";
 import { Random } from "./random.js";
+import { RoutedCaseMaker } from "./routed-cases.js";
 import type { Twins } from "./twins.js";
 import type { World } from "./world.js";
 
 const IN_FLIGHT = 32;
-const EXPLAINED = 3;
+const EXPLAINED = 30;
 
 export class Tally {
   traced = 0;
@@ -19,8 +20,8 @@ export class Tally {
   readonly differences = new Map<string, number>();
   /** One line for each packet that holdfast got wrong. */
   readonly faults: string[] = [];
-  /** Both traces of the first few. */
-  readonly explanations: string[] = [];
+  /** By kind of packet, both traces of its first fault. */
+  readonly explanations = new Map<string, string>();
 
   count(kinds: readonly string[], outputs: Outputs, differences: Iterable<string>): void {
     for (const kind of kinds) {
@@ -29,6 +30,11 @@ export class Tally {
       this.kinds.set(kind, counts);
     }
     for (const name of differences) this.differences.set(name, (this.differences.get(name) ?? 0) + 1);
+  }
+
+  /** With every fault. */
+  get report(): string {
+    return [String(this), ...this.faults, ...this.explanations.values()].join("\n");
   }
 
   toString(): string {
@@ -50,9 +56,9 @@ export interface Round {
   sent: number;
 }
 
-function describe({ from, to, state, packet, opening }: Case): string {
+function describe({ kinds, from, to, state, packet, opening }: Case): string {
   const origin = opening ? `, opened by ${packetFields(opening.packet).join()}` : "";
-  return `${from.kind} to ${to?.kind ?? "nobody"} on ${from.network.type}, ${state}: ${packetFields(packet).join()}${origin}`;
+  return `${kinds[0]}, ${from.kind} to ${to?.kind ?? "nobody"} on ${from.network.type}, ${state}: ${packetFields(packet).join()}${origin}`;
 }
 
 /** The differences ask about one packet many times. */
@@ -63,13 +69,16 @@ function remembering(ask: Ask): Ask {
 
 /** The world must be plugged. */
 export async function compare(twins: Twins, world: World, round: Round, tally = new Tally()): Promise<Tally> {
-  const { mode } = twins;
+  const { mode, dvrMacs } = twins;
   const probes = await Promise.all(twins.both.map((host) => Probe.open(host, world, twins.peer.localIp)));
   const [holdfast, python] = probes as [Probe, Probe];
 
   async function judge(sent: Case, how: "trace" | "send"): Promise<void> {
     const reference = remembering((asked) => python[how](asked));
-    const [actual, expected] = await Promise.all([holdfast[how](sent), expectation(sent, reference, { world, mode })]);
+    const [actual, expected] = await Promise.all([
+      holdfast[how](sent),
+      expectation(sent, reference, { world, mode, dvrMacs }),
+    ]);
     const kinds = how === "trace" ? sent.kinds : [`real frames, ${sent.state}`];
     tally.count(
       kinds.map((kind) => `${mode}: ${kind}`),
@@ -79,8 +88,11 @@ export async function compare(twins: Twins, world: World, round: Round, tally = 
     if (actual.join() === expected.outputs.join()) return;
     const outcome = `[${actual.join()}] instead of [${expected.outputs.join()}]`;
     const fault = `Seed ${round.seed}, ${mode}, ${how}: ${outcome} for ${describe(sent)}`;
-    if (tally.faults.push(fault) > EXPLAINED) return;
-    tally.explanations.push([fault, ...(await Promise.all(probes.map((probe) => probe.explain(sent))))].join("\n\n"));
+    tally.faults.push(fault);
+    const kind = sent.kinds.slice(0, 2).join();
+    if (tally.explanations.has(kind) || tally.explanations.size >= EXPLAINED) return;
+    const traces = await Promise.all(probes.map((probe) => probe.explain(sent)));
+    tally.explanations.set(kind, [fault, ...traces].join("\n\n"));
   }
 
   try {
@@ -88,7 +100,9 @@ export async function compare(twins: Twins, world: World, round: Round, tally = 
     for (const greeting of world.stations.toReversed().flatMap(greetings)) {
       await Promise.all(probes.map((probe) => probe.explain(greeting, "--generate")));
     }
-    const cases = new CaseMaker(new Random(round.seed), world, mode);
+    const random = new Random(round.seed);
+    const plain = new CaseMaker(random, world, mode);
+    const cases = dvrMacs ? new RoutedCaseMaker(random, world, plain, dvrMacs) : plain;
     let left = round.traced;
     const traceSome = async (): Promise<void> => {
       for (; left-- > 0; tally.traced++) await judge(cases.next(), "trace");

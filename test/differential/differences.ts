@@ -1,19 +1,22 @@
 /**
- * The differences of docs/compatibility.md. None excuses a packet: each says exactly where it must end up, mostly by
- * asking the Python agent's switch about a packet that it treats as holdfast should treat this one.
+ * The differences of docs/compatibility.md and docs/distributed-routing.md. None excuses a packet: each says exactly
+ * where it must end up, mostly by asking the Python agent's switch about a packet that it treats as holdfast should
+ * treat this one.
  */
 import { edgesOf, familyOf } from "./addresses.js";
-import { type Case, pairsOf, UNKNOWN_MAC } from "./cases.js";
+import { type Case, FORGED_MAC, pairsOf, UNKNOWN_MAC } from "./cases.js";
 import { isFiltered, isStateful, isStateless, type Mode, PERMITTED_ETHERTYPE } from "./modes.js";
 import type { Outputs } from "./outputs.js";
 import { ARP, ICMPV6, RARP } from "./packet.js";
-import { isLocal, nameOf, type Station, type World } from "./world.js";
+import type { DvrMacs } from "./routed-cases.js";
+import { isLocal, nameOf, routerOf, type Station, type World } from "./world.js";
 
 export type Ask = (sent: Case) => Promise<Outputs>;
 
 interface Setting {
   world: World;
   mode: Mode;
+  dvrMacs?: DvrMacs;
 }
 
 /** Undefined where it does not apply. `ask` applies the differences further down the list. */
@@ -26,6 +29,7 @@ function isIcmpv6({ packet }: Case, type: number): boolean {
 }
 
 function isOpen(mode: Mode, station: Station): boolean {
+  if (station.kind === "router") return false;
   if (station.kind !== "guest" || mode === "disabled") return true;
   return mode === "noop" && station.pairs.some(({ mac }) => mac !== station.mac);
 }
@@ -89,10 +93,46 @@ export const DIFFERENCES: Record<string, Difference> = {
   },
 };
 
+function gatewayMacs({ from, packet }: Case, world: World): { right: string; other: string } {
+  const [four, six] = ([4, 6] as const).map((family) => routerOf(world, from.network, family)!.mac) as [string, string];
+  return familyOf(packet.ip!.src) === 4 ? { right: four, other: six } : { right: six, other: four };
+}
+
+export const ROUTING_DIFFERENCES: Record<string, Difference> = {
+  "The gateway's MAC": (sent, ask, { world }) => {
+    if (!sent.routed || !sent.to) return undefined;
+    const { right, other } = gatewayMacs(sent, world);
+    return ask(sent).then((outputs) => outputs.map((output) => output.replace(`src=${other}`, `src=${right}`)));
+  },
+
+  "A routed frame for an address pair's MAC": (sent, ask, { world }) => {
+    const isForPair = (each?: Case) => each?.routed && each.to && each.packet.dstMac !== each.to.mac;
+    if (!isForPair(sent) && !isForPair(sent.opening)) return undefined;
+    const unrouted = (each: Case): Case =>
+      isForPair(each) ? { ...each, routed: false, packet: { ...each.packet, srcMac: FORGED_MAC } } : each;
+    const source = isForPair(sent) ? ` src=${gatewayMacs(sent, world).right}` : "";
+    const asked = { ...unrouted(sent), opening: sent.opening && unrouted(sent.opening) };
+    return ask(asked).then((outputs) => outputs.map((output) => output + source));
+  },
+
+  "A packet for this host's DVR MAC": (sent, ask, { dvrMacs }) => {
+    const { to, packet } = sent;
+    if (!to || packet.dstMac !== dvrMacs?.own) return undefined;
+    const asked = { ...sent, packet: { ...packet, dstMac: to.mac } };
+    return ask(asked).then((outputs) => outputs.map((output) => `${output} dst=${to.mac}`));
+  },
+
+  "A routed frame with no router here": ({ routed, from, packet }, _, { world, mode }) => {
+    if (!routed || packet.dstMac !== UNKNOWN_MAC) return undefined;
+    const open = world.stations.filter((it) => it.network === from.network && isLocal(it) && isOpen(mode, it));
+    return open.map(nameOf).sort();
+  },
+};
+
 /** Where holdfast must send the packet, and the differences that have changed the answer. */
 export async function expectation(sent: Case, python: Ask, setting: Setting) {
   const used = new Set<string>();
-  const ask = Object.entries(DIFFERENCES).reduceRight<Ask>(
+  const ask = Object.entries({ ...DIFFERENCES, ...ROUTING_DIFFERENCES }).reduceRight<Ask>(
     (next, [name, difference]) =>
       async (asked) => {
         const changed = await difference(asked, next, setting);

@@ -1,46 +1,63 @@
 /** The body of tools/differential. */
 import { writeFileSync } from "node:fs";
-import { parseArgs } from "node:util";
-import { cloud, LOGS } from "../lab/index.js";
+import { Command } from "commander";
+import { count } from "../lab/arguments.js";
+import { checkpoint, cloud, LOGS, type NetworkType } from "../lab/index.js";
 import { compare, Tally } from "./compare.js";
-import { dscpMarks } from "./extras.js";
+import { dscpMarks, routers, trunk } from "./extras.js";
+import type { Mode } from "./modes.js";
 import { Random } from "./random.js";
 import { Twins } from "./twins.js";
-import { WorldMaker } from "./world.js";
+import { type World, WorldMaker } from "./world.js";
 
-const { values } = parseArgs({
-  options: {
-    packets: { type: "string", default: "100000" },
-    seeds: { type: "string", default: "10" },
-    first: { type: "string", default: "1" },
-  },
-});
-const [packets, seeds, first] = [values.packets, values.seeds, values.first].map(Number) as [number, number, number];
-if (![packets, seeds, first].every((number) => Number.isInteger(number) && number > 0) || seeds > 80) {
-  console.error("--packets, --seeds and --first take whole numbers above 0, and a run has room for 80 seeds.");
-  process.exit(2);
+const MOST_SEEDS = 80;
+
+const program = new Command("tools/differential")
+  .description("Compare where holdfast and the Python agent send the same packets.")
+  .option("--packets <number>", "how many to trace, over all seeds", count, 100_000)
+  .option("--seeds <number>", "how many worlds with a trunk and marks", count, 7)
+  .option("--routed <number>", "how many more that also have distributed routers and l2population", count, 3)
+  .option("--first <number>", "the first seed", count, 1)
+  .parse();
+const { packets, seeds, routed, first } = program.opts<Record<"packets" | "seeds" | "routed" | "first", number>>();
+if (packets === 0 || seeds + routed === 0 || seeds + routed > MOST_SEEDS) {
+  program.error(`A run needs some packets, and from 1 to ${MOST_SEEDS} seeds.`, { exitCode: 2 });
 }
 
 await cloud.start();
-const twins = await Twins.start(cloud);
-const maker = new WorldMaker(cloud, twins.holdfast.name);
+const maker = new WorldMaker(cloud, "");
 const tally = new Tally();
-for (let seed = first; seed < first + seeds; seed++) {
-  const random = new Random(seed);
-  const types = [seed % 2 ? "flat" : "vlan", (["vxlan", "local", "vlan"] as const)[seed % 3]!] as const;
-  const world = await maker.make(random, types, [dscpMarks]);
-  await twins.plug(world);
-  // The other modes ignore the rules, which are most of what a seed decides, so one world does for them.
-  const last = seed === first + seeds - 1;
-  for (const mode of last ? (["openvswitch", "noop", "disabled"] as const) : (["openvswitch"] as const)) {
-    await twins.switchTo(mode);
-    const traced = Math.ceil(packets / seeds / (mode === "openvswitch" ? 1 : 4));
-    const began = performance.now();
-    await compare(twins, world, { seed, traced, sent: Math.ceil(traced / 40) }, tally);
-    const seconds = ((performance.now() - began) / 1000).toFixed(1);
-    console.log(`Seed ${seed}, ${mode}, ${types.join(" and ")}: ${seconds} s, ${tally.faults.length} faults so far`);
-    writeFileSync(`${LOGS}/differential.txt`, [tally, ...tally.faults, ...tally.explanations].join("\n"));
-  }
+
+async function round(twins: Twins, world: World, seed: number, mode: Mode): Promise<void> {
+  await twins.switchTo(mode);
+  const traced = Math.ceil(packets / (seeds + routed) / (mode === "openvswitch" ? 1 : 4));
+  const began = performance.now();
+  await compare(twins, world, { seed, traced, sent: Math.ceil(traced / 40) }, tally);
+  const seconds = ((performance.now() - began) / 1000).toFixed(1);
+  const networks = `${twins.dvrMacs ? "routed " : ""}${world.networks.map(({ type }) => type).join(" and ")}`;
+  console.log(`Seed ${seed}, ${mode}, ${networks}: ${seconds} s, ${tally.faults.length} faults so far`);
+  writeFileSync(`${LOGS}/differential.txt`, tally.report);
 }
+
+async function series(from: number, length: number, distributed: boolean): Promise<void> {
+  if (length === 0) return;
+  const tidy = checkpoint();
+  const twins = await Twins.start(cloud, { distributed });
+  maker.host = twins.holdfast.name;
+  for (let seed = from; seed < from + length; seed++) {
+    const second: NetworkType = distributed ? "vxlan" : (["vxlan", "local", "vlan"] as const)[seed % 3]!;
+    const extras = [dscpMarks, trunk, ...(distributed ? [routers] : [])];
+    const world = await maker.make(new Random(seed), [seed % 2 ? "flat" : "vlan", second], extras);
+    await twins.plug(world);
+    await round(twins, world, seed, "openvswitch");
+    // The other modes ignore the rules, which are most of what a seed decides, so one world does for them.
+    if (distributed || seed < from + length - 1) continue;
+    for (const mode of ["noop", "disabled"] as const) await round(twins, world, seed, mode);
+  }
+  await tidy();
+}
+
+await series(first, seeds, false);
+await series(first + seeds, routed, true);
 console.log([String(tally), ...tally.faults.slice(0, 20)].join("\n"));
 process.exit(tally.faults.length > 0 ? 1 : 0);

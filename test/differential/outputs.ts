@@ -6,14 +6,23 @@ export type Outputs = readonly string[];
 export interface Header {
   vlans: readonly number[];
   dscp?: number;
+  source: string;
+  destination: string;
 }
 
-export function describeOutput(place: string, { vlans, dscp }: Header): string {
-  return [place, ...vlans.map((vlan) => `vlan=${vlan}`), ...(dscp ? [`dscp=${dscp}`] : [])].join(" ");
+/** Names only the MACs that are not as they were sent. */
+export function describeOutput(place: string, { vlans, dscp, source, destination }: Header, sentWith: Header): string {
+  return [
+    place,
+    ...vlans.map((vlan) => `vlan=${vlan}`),
+    ...(dscp ? [`dscp=${dscp}`] : []),
+    ...(source === sentWith.source ? [] : [`src=${source}`]),
+    ...(destination === sentWith.destination ? [] : [`dst=${destination}`]),
+  ].join(" ");
 }
 
 /** Among them is a table miss that goes to the controller, as it does while an OpenFlow 1.0 client is connected. */
-const INERT = /^(\d+|drop|ct_clear|(ct|recirc|tnl_pop)\(.*|userspace\(.*,controller\(.*)$/;
+const INERT = /^(\d+|drop|ct_clear|(ct|recirc|tnl_pop|set\(arp)\(.*|userspace\(.*,controller\(.*)$/;
 
 function splitActions(text: string): string[] {
   const actions = [""];
@@ -34,13 +43,17 @@ export function readTrace(trace: string, sentWith: Header, devices: ReadonlyMap<
   const follow = (actions: string, header: Header): void => {
     for (const action of splitActions(actions)) {
       const number = (pattern: RegExp): number => Number(pattern.exec(action)![1]);
-      if (devices.has(action)) outputs.push(describeOutput(devices.get(action)!, header));
+      if (devices.has(action)) outputs.push(describeOutput(devices.get(action)!, header, sentWith));
       else if (action.startsWith("clone(")) follow(action.slice(6, -1), { ...header });
       else if (action.startsWith("push_vlan(")) header.vlans = [number(/vid=(\d+)/), ...header.vlans];
       else if (action === "pop_vlan") header.vlans = header.vlans.slice(1);
-      else if (action.startsWith("tnl_push(")) outputs.push(describeOutput(`tunnel ${number(/vni=(\w+)/)}`, header));
+      else if (action.startsWith("tnl_push("))
+        outputs.push(describeOutput(`tunnel ${number(/vni=(\w+)/)}`, header, sentWith));
       else if (/^set\(ipv.*\b(tos|tclass)=/.test(action)) header.dscp = number(/(?:tos|tclass)=(\w+)/) >> 2;
-      else if (!INERT.test(action)) throw new Error(`Unknown action ${action}`);
+      else if (action.startsWith("set(eth(")) {
+        header.source = /src=([\w:]+)/.exec(action)?.[1] ?? header.source;
+        header.destination = /dst=([\w:]+)/.exec(action)?.[1] ?? header.destination;
+      } else if (!INERT.test(action)) throw new Error(`Unknown action ${action}`);
     }
   };
   follow(passes.join(","), { ...sentWith });

@@ -27,6 +27,8 @@ export interface Packet {
   ethertype: number;
   /** The address that an ARP packet claims. */
   claim?: string;
+  /** And the one that it asks for. */
+  asks?: string;
   ip?: Datagram;
 }
 
@@ -45,9 +47,10 @@ function portNames(ip: Datagram): string[] {
   return name ? [`${name}_src`, `${name}_dst`] : [];
 }
 
-export function packetFields({ srcMac, dstMac, ethertype, claim, ip }: Packet): string[] {
+export function packetFields({ srcMac, dstMac, ethertype, claim, asks, ip }: Packet): string[] {
   const fields = [`dl_src=${srcMac}`, `dl_dst=${dstMac}`, `dl_type=${ethertype}`];
   if (claim) fields.push("arp_op=1", `arp_spa=${claim}`, `arp_sha=${srcMac}`);
+  if (asks) fields.push(`arp_tpa=${asks}`);
   if (ip) fields.push(...addressFields(ip), "nw_ttl=64", ...portNames(ip).map((name, i) => `${name}=${ip.ports[i]}`));
   if (ip?.target) fields.push(`nd_target=${ip.target}`);
   return fields;
@@ -96,8 +99,9 @@ function datagramBytes(ip: Datagram): Buffer {
   return Buffer.concat([header, payload]);
 }
 
-export function packetBytes({ srcMac, dstMac, ethertype, claim, ip }: Packet, vlan?: number): Buffer {
-  const arp = claim && Buffer.concat([shorts(1, IPV4, 0x0604, 1), macBytes(srcMac), ipBytes(claim), Buffer.alloc(10)]);
+export function packetBytes({ srcMac, dstMac, ethertype, claim, asks, ip }: Packet, vlan?: number): Buffer {
+  const target = [Buffer.alloc(6), ipBytes(asks ?? "0.0.0.0")];
+  const arp = claim && Buffer.concat([shorts(1, IPV4, 0x0604, 1), macBytes(srcMac), ipBytes(claim), ...target]);
   const payload = ip ? datagramBytes(ip) : arp || undefined;
   return buildFrame({ source: srcMac, destination: dstMac, vlans: vlan ? [vlan] : [], ethertype, payload });
 }

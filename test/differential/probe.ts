@@ -6,9 +6,9 @@ import { BARRIER } from "../../src/openflow/messages.js";
 import { RpcPeer } from "../../src/ovsdb/rpc.js";
 import { type Host, type Network, parseFrame } from "../lab/index.js";
 import { type Case, CT_STATES } from "./cases.js";
-import { describeOutput, type Outputs, readTrace } from "./outputs.js";
+import { describeOutput, type Header, type Outputs, readTrace } from "./outputs.js";
 import { IPV4, IPV6, originFields, packetBytes, packetFields } from "./packet.js";
-import { isLocal, nameOf, type World } from "./world.js";
+import { innerNameOf, isLocal, nameOf, type World } from "./world.js";
 
 /** The device that stands for the physical network. */
 export const WIRE = "wire";
@@ -30,20 +30,23 @@ export class Probe {
   private readonly localVlans = new Map<Network, number>();
   private tunnel = "";
 
-  private constructor(private readonly host: Host) {
+  private constructor(
+    private readonly host: Host,
+    private readonly world: World,
+  ) {
     const pid = readFileSync(`${host.runDir}/ovs-vswitchd.pid`, "utf8").trim();
     this.control = new RpcPeer(connect(`${host.runDir}/ovs-vswitchd.${pid}.ctl`));
     this.channel = Channel.open(host.runDir, "br-int", 60_000);
   }
 
   static async open(host: Host, world: World, peerIp: string): Promise<Probe> {
-    const probe = new Probe(host);
+    const probe = new Probe(host, world);
     const ports = await probe.call("dpif/show");
     for (const [, name, number] of ports.matchAll(/^\s+(tap\S+|wire) \d+\/(\d+):/gm)) probe.devices.set(number!, name!);
     probe.tunnel = /^\s+(vxlan-\S+) /m.exec(ports)![1]!;
     for (const network of world.networks) {
       const station = world.stations.find((station) => station.network === network)!;
-      probe.localVlans.set(network, Number(await host.vsctl(`get Port ${nameOf(station)} tag`)));
+      probe.localVlans.set(network, Number(await host.vsctl(`get Port ${innerNameOf(station)} tag`)));
     }
     await probe.call("tnl/neigh/set", "br-underlay", peerIp, "02:00:00:00:00:01");
     return probe;
@@ -55,8 +58,7 @@ export class Probe {
   }
 
   async trace(sent: Case): Promise<Outputs> {
-    const { vlan } = this.entrance(sent);
-    return readTrace(await this.explain(sent), { vlans: vlan ? [vlan] : [] }, this.devices);
+    return this.byPort(readTrace(await this.explain(sent), this.headerOf(sent), this.devices));
   }
 
   /** The whole trace. With `--generate` the switch also learns from the packet. */
@@ -86,23 +88,44 @@ export class Probe {
       if (statSync(file).size === start) continue;
       for (let rest = readFileSync(file).subarray(start); rest.length > 0;) {
         const end = PCAP_RECORD_HEADER + rest.readUInt32LE(8);
-        const { vlans, ethertype, payload } = parseFrame(rest.subarray(PCAP_RECORD_HEADER, end));
-        const shift = { [IPV4]: 2, [IPV6]: 6 }[ethertype];
-        outputs.push(describeOutput(device, { vlans, dscp: shift && (payload.readUInt16BE(0) >> shift) & 0x3f }));
+        const frame = parseFrame(rest.subarray(PCAP_RECORD_HEADER, end));
+        const shift = { [IPV4]: 2, [IPV6]: 6 }[frame.ethertype];
+        const dscp = shift && (frame.payload.readUInt16BE(0) >> shift) & 0x3f;
+        outputs.push(describeOutput(device, { ...frame, dscp }, this.headerOf(sent)));
         rest = rest.subarray(end);
       }
     }
-    return outputs.sort();
+    return this.byPort(outputs);
+  }
+
+  private headerOf(sent: Case): Header {
+    const { vlan } = this.entrance(sent);
+    return { vlans: vlan ? [vlan] : [], source: sent.packet.srcMac, destination: sent.packet.dstMac };
+  }
+
+  /** What reaches a trunk's guest with a subport's VLAN has reached that subport. */
+  private byPort(outputs: Outputs): Outputs {
+    const named = (output: string): string => {
+      for (const station of this.world.stations) {
+        const tagged = station.trunk && `${nameOf(station.trunk.parent)} vlan=${station.trunk.vlan}`;
+        if (tagged && `${output} `.startsWith(`${tagged} `)) return output.replace(tagged, nameOf(station));
+      }
+      return output;
+    };
+    return outputs.map(named).sort();
   }
 
   private async inject({ from, packet }: Case): Promise<void> {
-    const [device, vlan] = isLocal(from) ? [nameOf(from), packet.vlan] : [WIRE, from.network.segment];
+    const [device, vlan] = isLocal(from)
+      ? [nameOf(from.trunk?.parent ?? from), packet.vlan ?? from.trunk?.vlan]
+      : [WIRE, from.network.segment];
     await this.call("netdev-dummy/receive", device, packetBytes(packet, vlan).toString("hex"));
     // Each turn of the switch's main loop forwards what has been received before it serves OpenFlow.
     await this.channel.request(BARRIER);
   }
 
   private entrance({ from, packet, opening, stray }: Case): { bridge: string; fields: string[]; vlan?: number } {
+    const { trunk } = from;
     const { type, segment } = from.network;
     const at = (bridge: string, port: string | number, vlan?: number) => ({
       bridge,
@@ -110,8 +133,9 @@ export class Probe {
       vlan,
     });
     if (stray) return at("br-int", UNUSED_OFPORT, this.localVlans.get(from.network));
-    if (isLocal(from)) return at("br-int", nameOf(from), packet.vlan);
     // A patch port clears the conntrack fields, so a packet that needs them starts behind it.
+    if (trunk && !opening) return at(trunk.bridge!, nameOf(trunk.parent), packet.vlan ?? trunk.vlan);
+    if (isLocal(from)) return at("br-int", innerNameOf(from), packet.vlan);
     if (type !== "vxlan") return opening ? at("br-int", "int-br-provider", segment) : at("br-provider", WIRE, segment);
     if (opening) return at("br-int", "patch-tun", this.localVlans.get(from.network));
     return { bridge: "br-tun", fields: [`in_port=${this.tunnel}`, `tun_id=${segment}`] };

@@ -13,12 +13,14 @@ export interface Pair {
 /** A port, on the twins or beyond their uplink. */
 export interface Station {
   network: Network;
-  kind: "guest" | "no port security" | "trusted" | "remote";
+  kind: "guest" | "no port security" | "trusted" | "router" | "remote";
   mac: string;
   /** IPv4 first. */
   ips: string[];
   pairs: Pair[];
   groups: Group[];
+  /** Its place in a trunk. The parent's VLAN is 0, and the bridge is known once the trunk is made. */
+  trunk?: { parent: Station; vlan: number; bridge?: string };
   /** More fields for the port. */
   fields?: Fields;
   /** Once it is made. */
@@ -32,11 +34,30 @@ export interface World {
   members: Map<string, string[]>;
 }
 
-/** Changes the stations before their ports are made: this is how a feature joins the comparison. */
-export type Extra = (world: World, cloud: Cloud, random: Random) => Promise<void>;
+interface Workshop {
+  cloud: Cloud;
+  random: Random;
+  /** The twins' name. */
+  host: string;
+}
+
+/** How a feature joins the comparison. */
+export interface Extra {
+  beforePorts?(world: World, workshop: Workshop): Promise<void>;
+  afterPorts?(world: World, workshop: Workshop): Promise<void>;
+}
 
 export const isLocal = (station: Station): boolean => station.kind !== "remote";
 export const nameOf = (station: Station): string => deviceOf(station.port!);
+
+/** Its interface on br-int. */
+export function innerNameOf(station: Station): string {
+  return station.trunk ? nameOf(station).replace("tap", station.trunk.vlan ? "spi-" : "tpi-") : nameOf(station);
+}
+
+export function routerOf({ stations }: World, network: Network, family: Family): Station | undefined {
+  return stations.find((it) => it.kind === "router" && it.network === network && familyOf(it.ips[0]!) === family);
+}
 
 const hex = (octet: number): string => octet.toString(16).padStart(2, "0");
 
@@ -55,7 +76,8 @@ export class WorldMaker {
 
   constructor(
     private readonly cloud: Cloud,
-    private readonly host: string,
+    /** The twins' name. */
+    public host: string,
   ) {}
 
   async make(random: Random, types: readonly NetworkType[], extras: readonly Extra[] = []): Promise<World> {
@@ -86,7 +108,8 @@ export class WorldMaker {
       );
     }
     const world = { networks, stations, members };
-    for (const extra of extras) await extra(world, this.cloud, random);
+    const workshop = { cloud: this.cloud, random, host: this.host };
+    for (const extra of extras) await extra.beforePorts?.(world, workshop);
     // In bulk, Neutron 21 passes over address pairs.
     const plain = stations.filter(({ pairs, fields }) => pairs.length === 0 && !fields);
     const ports = await this.cloud.createMany<Port>(
@@ -97,6 +120,7 @@ export class WorldMaker {
       ports.push(await this.cloud.create<Port>("ports", this.fieldsOf(station)));
     }
     for (const station of stations) station.port = ports.find(({ mac_address }) => mac_address === station.mac);
+    for (const extra of extras) await extra.afterPorts?.(world, workshop);
     return world;
   }
 

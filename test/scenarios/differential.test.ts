@@ -1,7 +1,8 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { expect } from "chai";
 import { compare, type Round, Tally } from "../differential/compare.js";
-import { DIFFERENCES } from "../differential/differences.js";
+import { DIFFERENCES, ROUTING_DIFFERENCES } from "../differential/differences.js";
+import { trunk } from "../differential/extras.js";
 import { Random } from "../differential/random.js";
 import { Twins } from "../differential/twins.js";
 import { type World, WorldMaker } from "../differential/world.js";
@@ -20,16 +21,13 @@ describe("holdfast beside the Python agent", () => {
 
   before(async () => {
     twins = await Twins.start(cloud);
-    world = await new WorldMaker(cloud, twins.holdfast.name).make(new Random(1), TYPES);
+    world = await new WorldMaker(cloud, twins.holdfast.name).make(new Random(1), TYPES, [trunk]);
     await twins.plug(world);
   });
 
   async function agree(round: Round): Promise<Tally> {
     const tally = await compare(twins, world, round);
-    writeFileSync(
-      `${lab.LOGS}/differential-${twins.mode}.txt`,
-      [tally, ...tally.faults, ...tally.explanations].join("\n"),
-    );
+    writeFileSync(`${lab.LOGS}/differential-${twins.mode}.txt`, tally.report);
     expect(tally.faults.slice(0, 5), `of ${tally.faults.length} faults`).to.deep.equal([]);
     return tally;
   }
@@ -49,7 +47,7 @@ describe("holdfast beside the Python agent", () => {
       ...["ingress", "egress"].flatMap((direction) => REMOTES.map((remote) => `${direction} rule for ${remote}`)),
       ...["with ports", "without ports", "ICMP", ...ANSWERS].flatMap((kind) => [`IPv4 ${kind}`, `IPv6 ${kind}`]),
       ...["guest", "remote", "trusted", "no port security"].flatMap((end) => [`guest to ${end}`, `${end} to guest`]),
-      ...["several groups", "stateless group", "established"],
+      ...["several groups", "stateless group", "established", "from a trunk's subport", "to a trunk's subport"],
       ...["doubtful source MAC", "doubtful IPv4 source", "doubtful IPv6 source", "real frames, new"],
       ...["ARP", "RARP", "DHCPv4", "DHCPv6", "neighbour advertisement", "other discovery", "other ethertype"],
       ...["from an address pair or link-local address", "from the MAC of an address pair"],
@@ -92,9 +90,12 @@ describe("holdfast beside the Python agent", () => {
   });
 
   it("knows the very differences that the manual lists", () => {
-    const page = readFileSync(`${lab.CHECKOUT}/docs/compatibility.md`, "utf8");
-    const section = page.split(/^## /m).find((text) => text.startsWith("Differences"))!;
-    const listed = Array.from(section.matchAll(/^\| \*\*(.+?)\*\*/gm), ([, name]) => name);
-    expect(listed).to.have.members(Object.keys(DIFFERENCES));
+    const listedIn = (file: string) => {
+      const page = readFileSync(`${lab.CHECKOUT}/docs/${file}`, "utf8");
+      const section = page.split(/^## /m).find((text) => text.startsWith("Differences"))!;
+      return Array.from(section.matchAll(/^\| \*\*(.+?)\*\*/gm), ([, name]) => name);
+    };
+    expect(listedIn("compatibility.md")).to.have.members(Object.keys(DIFFERENCES));
+    expect(listedIn("distributed-routing.md")).to.have.members(Object.keys(ROUTING_DIFFERENCES));
   });
 });
