@@ -1,15 +1,12 @@
 import { expect } from "chai";
 import * as lab from "../lab/index.js";
-import { startL3Agent } from "../lab/l3-agent.js";
+import { RoutedScene } from "../lab/routed-scene.js";
+import { dvrMacOf } from "../lab/router.js";
 
 const config = { agent: { enable_distributed_routing: true } };
 const TYPES = ["vlan", "flat", "vxlan"] as const;
-const [IPV4, ARP, IPV6] = [0x0800, 0x0806, 0x86dd];
-/** An L3 agent takes many seconds for one router. */
-const PATIENCE = { seconds: 240, everyMs: 500 };
-const everyMs = 100;
+const ARP = 0x0806;
 
-const over6 = ({ name, ip6 }: lab.Guest) => ({ name, ip: ip6 });
 const hex = (ip: string) => Buffer.from(ip.split(".").map(Number)).toString("hex");
 
 /** A broadcast that a guest's filter lets out. The address that it asks for is its number. */
@@ -34,136 +31,33 @@ async function repeating(send: (number: number) => void, action: () => Promise<u
 
 describe("distributed routing", () => {
   const cloud = lab.useCloud();
-  /** holdfast, with the router's SNAT, and the Python agent. */
+  let scene: RoutedScene;
+  /** holdfast, and the Python agent. */
   let here: lab.Host, there: lab.Host;
-  let group: lab.Resource;
   let networks: lab.Network[];
-  /** One guest on each network. */
   let near: lab.Guest[], far: lab.Guest[];
   let outside: lab.Outside;
-  /** The first guest here, by its floating address. */
-  let floating: { name: string; ip: string };
-  /** Questions cross on the second guest's network and answers on the first's, so each type is used both ways. */
+  let floating: RoutedScene["floating"];
   let eastWest: lab.Pair[];
-  let gateways: lab.Port[];
-
-  async function boot(host: lab.Host, network: lab.Network): Promise<lab.Guest> {
-    const guest = await host.guest(network, { groups: [group], wait: false });
-    // The router redirects a guest to its SNAT port, which would then be used in place of a later floating address.
-    await guest.sh(`
-      for device in all eth0; do echo 0 >/proc/sys/net/ipv4/conf/$device/accept_redirects; done
-      ${network.subnets.map(({ gateway_ip }) => `ip route add default via ${gateway_ip}`).join("\n")}`);
-    return guest;
-  }
-
-  /** The Python agent reports a port only when it has written all of its flows. */
-  async function routerActiveOn({ name }: lab.Host): Promise<void> {
-    const query = `select count(*) from ml2_distributed_port_bindings where host = '${name}' and status = 'ACTIVE'`;
-    const active = async () => Number(await cloud.database.sql(query)) === gateways.length;
-    await lab.waitFor(`the router's ports to be ACTIVE on ${name}`, active, PATIENCE);
-  }
-
-  const dvrMacOf = async ({ name }: lab.Host) =>
-    (await cloud.database.sql(`select mac_address from dvr_host_macs where host = '${name}'`))
-      .toLowerCase()
-      .replaceAll("-", ":");
-
-  /** The source MACs of the echoes that `asker` gets. */
-  async function sourcesSeenBy(asker: lab.Guest, target: string, ethertype: number): Promise<string[]> {
-    const capture = await lab.Capture.start(asker);
-    await lab.waitAnswers(asker, target);
-    const [protocolAt, portAt] = ethertype === IPV4 ? [9, 20] : [6, 40];
-    const echoes = () =>
-      capture.frames.filter(
-        ({ ethertype: type, payload }) =>
-          type === ethertype && payload[protocolAt] === 17 && payload.readUInt16BE(portAt) === lab.OPEN_PORT,
-      );
-    await lab.waitFor("the echo to be captured", () => echoes().length > 0);
-    await capture.stop();
-    return [...new Set(echoes().map(({ source }) => source))];
-  }
-
-  const gatewayOf = (subnet: lab.Subnet) =>
-    gateways.find(({ fixed_ips }) => fixed_ips.some(({ subnet_id }) => subnet_id === subnet.id))!.mac_address;
-
-  /** East-west, floating addresses and SNAT, all at once. */
-  async function expectUndisturbedBy(action: () => Promise<unknown>): Promise<void> {
-    const pairs = [...eastWest, [outside, floating] as const];
-    const translated = [near[1]!, ...far];
-    for (const guest of translated) await lab.waitAnswers(guest, outside);
-    const streams = translated.map((guest) => new lab.Stream(guest, outside, { everyMs }));
-    const tally = await lab.watch(pairs, action, { everyMs });
-    const counts = await Promise.all(streams.map((stream) => stream.stop()));
-    lab.expectUndisturbed(tally);
-    expect(tally.duplicates, "duplicates").to.equal(0);
-    const times = streams.map(({ lostAt }) => lostAt[0]?.toISOString());
-    expect(
-      counts.map(({ lost }) => lost),
-      `lost through SNAT, from ${times.join()}`,
-    ).to.deep.equal(counts.map(() => 0));
-  }
 
   let latecomer: Promise<{ host: lab.Host; guests: lab.Guest[] }> | undefined;
   /** A third host, with holdfast and two physical networks, but without the router. */
   const third = () =>
     (latecomer ??= (async () => {
       const host = await cloud.host({ config, physnets: ["physnet1", "physnet2"] });
-      const guests = await Promise.all(networks.map((network) => boot(host, network)));
+      const guests = await Promise.all(networks.map((network) => scene.boot(host, network)));
       await cloud.waitStatus(guests, "ACTIVE");
       return { host, guests };
     })());
 
-  /** The Python agent comes when holdfast is in sync, which therefore knows its DVR MAC from an announcement alone. */
-  async function startHosts(): Promise<void> {
-    here = await cloud.host({ config });
-    await here.waitLog(/In sync/);
-    there = await cloud.host({ agent: "python", config });
-  }
-
-  async function buildRouter(): Promise<lab.Network> {
-    const external = await cloud.network("vlan", { fields: { "router:external": true } });
-    networks = await Promise.all(TYPES.map((type) => cloud.network(type, { ipv6: true })));
-    // The gateway comes first: added later, Neutron fails to make SNAT ports for several IPv6 networks.
-    const fields = { distributed: true, external_gateway_info: { network_id: external.id } };
-    const router = await cloud.create("routers", fields);
-    for (const { id } of networks.flatMap(({ subnets }) => subnets)) {
-      await cloud.request("PUT", `routers/${router.id}/add_router_interface`, { subnet_id: id });
-    }
-    gateways = await cloud.list<lab.Port>("ports", "device_owner=network:router_interface_distributed");
-    return external;
-  }
-
   before("build a router across two hosts", async function () {
     this.timeout(480_000);
-    const [external] = await Promise.all([buildRouter(), startHosts()]);
-    group = await cloud.group(
-      ["IPv4", "IPv6"].flatMap((ethertype) => lab.OPEN_RULES.map((rule) => ({ ...rule, ethertype }))),
-    );
-    const bootAll = (host: lab.Host) => Promise.all(networks.map((network) => boot(host, network)));
-    [near, far, outside] = await Promise.all([bootAll(here), bootAll(there), lab.Outside.on(external)]);
-    const { name, id, ip } = near[0]!;
-    const fields = { floating_network_id: external.id, port_id: id, fixed_ip_address: ip };
-    floating = { name, ip: (await cloud.create("floatingips", fields)).floating_ip_address as string };
-    const agents = await Promise.all([startL3Agent(here, "dvr_snat"), startL3Agent(there, "dvr")]);
-    for (const agent of agents) await agent.waitLog(/Finished a router update/, PATIENCE);
-    for (const host of [here, there]) await routerActiveOn(host);
-    eastWest = far.flatMap((from, i): lab.Pair[] => {
-      const to = near[(i + 1) % near.length]!;
-      return [
-        [from, to],
-        [over6(from), over6(to)],
-      ];
-    });
-    await lab.waitConnected(eastWest);
+    scene = await RoutedScene.build(TYPES, "python", config);
+    ({ here, there, networks, near, far, outside, floating, eastWest } = scene);
   });
 
-  it("routes both families on VLAN, flat and VXLAN networks, and a guest sees its gateway's MAC", async () => {
-    for (const [i, guest] of near.entries()) {
-      const [peer, [four, six]] = [far[(i + 1) % far.length]!, networks[i]!.subnets];
-      expect(await sourcesSeenBy(guest, peer.ip, IPV4), TYPES[i]).to.deep.equal([gatewayOf(four!)]);
-      expect(await sourcesSeenBy(guest, peer.ip6, IPV6), TYPES[i]).to.deep.equal([gatewayOf(six!)]);
-    }
-  });
+  it("routes both families on VLAN, flat and VXLAN networks, and a guest sees its gateway's MAC", () =>
+    scene.expectGatewayMacs());
 
   it("keeps the routers' MACs off the wire", async () => {
     const wire = await lab.Capture.start(there, "eth1");
@@ -171,7 +65,7 @@ describe("distributed routing", () => {
     const own = await dvrMacOf(here);
     await lab.waitFor("a frame from the DVR MAC", () => wire.frames.some(({ source }) => source === own));
     const macs = (await wire.stop()).flatMap(({ source, destination }) => [source, destination]);
-    expect(gateways.map(({ mac_address }) => mac_address).filter((mac) => macs.includes(mac))).to.deep.equal([]);
+    expect(scene.gateways.map(({ mac_address }) => mac_address).filter((mac) => macs.includes(mac))).to.deep.equal([]);
   });
 
   it("reaches a machine outside through SNAT, and is reached through a floating address", async () => {
@@ -187,7 +81,7 @@ describe("distributed routing", () => {
   });
 
   it("loses nothing when it restarts with the server down, and recovers unaided", async () => {
-    await expectUndisturbedBy(async () => {
+    await scene.expectUndisturbedBy(async () => {
       const [flows, cookies] = [await here.allFlows(), await here.cookies()];
       await cloud.server.kill();
       for (const signal of ["SIGTERM", "SIGKILL"] as const) {
@@ -202,7 +96,7 @@ describe("distributed routing", () => {
   });
 
   it("loses nothing in a hand-back to the Python agent, nor in the take-over from it", async () => {
-    await expectUndisturbedBy(async () => {
+    await scene.expectUndisturbedBy(async () => {
       await here.restartAgent({ agent: "python" });
       await here.waitLog(/Agent rpc_loop - iteration:1 completed/);
       await here.restartAgent({ agent: "holdfast", signal: "SIGKILL" });
@@ -259,7 +153,7 @@ describe("distributed routing", () => {
   it("lets nothing cross between two physical networks on a cold start", async () => {
     const { host, guests: onFirst } = await third();
     const second = await cloud.network("flat", { physnet: "physnet2" });
-    const guests = [onFirst[TYPES.indexOf("flat")]!, await host.guest(second, { groups: [group] })];
+    const guests = [onFirst[TYPES.indexOf("flat")]!, await host.guest(second, { groups: [scene.group] })];
     const [sources, wires] = [["02:00:00:00:01:01", "02:00:00:00:01:02"], [] as lab.Capture[]];
     for (const physnet of ["physnet1", "physnet2"] as const) {
       const machine = await lab.Namespace.create(`on-${physnet}`);
