@@ -1,5 +1,6 @@
 // What users do meanwhile. None of it may touch the traffic that is counted.
 import * as lab from "../lab/index.js";
+import type { Change, Changes, Feature } from "./feature.js";
 import type { Site, Stage } from "./stage.js";
 
 interface Extra {
@@ -14,25 +15,27 @@ const MOST = 9;
 export class Churn {
   private readonly extras: Extra[] = [];
   private readonly rules: lab.Resource[] = [];
+  private readonly tried = new Set<string>();
   private serial = 0;
 
   private constructor(
     private readonly stage: Stage,
+    private readonly features: readonly Feature[],
     private readonly groups: lab.Resource[],
   ) {}
 
-  static async on(stage: Stage): Promise<Churn> {
-    return new Churn(stage, [stage.group, await lab.cloud.group(), await lab.cloud.group()]);
+  static async on(stage: Stage, features: readonly Feature[]): Promise<Churn> {
+    return new Churn(stage, features, [stage.group, await lab.cloud.group(), await lab.cloud.group()]);
   }
 
   async change(): Promise<void> {
     const { dice } = this.stage;
     const extra = this.extras.length > 0 && dice.pick(this.extras);
-    const changes: Record<string, () => Promise<unknown>> = {
+    const ordinary: Changes = {
       ...(this.extras.length < MOST && { "create a port": () => this.create() }),
       ...(this.rules.length < MOST && { "add a rule": () => this.addRule() }),
       ...(this.rules.length > 0 && {
-        "delete a rule": () => lab.cloud.delete("security-group-rules", this.take(this.rules)),
+        "delete a rule": () => lab.cloud.delete("security-group-rules", dice.take(this.rules)),
       }),
       ...(extra && {
         "plug or unplug a port": () => this.replug(extra),
@@ -42,7 +45,11 @@ export class Churn {
         "delete a port": () => this.delete(),
       }),
     };
-    const [name, change] = dice.pick(Object.entries(changes));
+    const possible = [ordinary, ...this.features.map((feature) => feature.changes())].flatMap(Object.entries<Change>);
+    // Each kind once, before any comes again.
+    const untried = possible.filter(([name]) => !this.tried.has(name));
+    const [name, change] = dice.pick(untried.length > 0 ? untried : possible);
+    this.tried.add(name);
     this.stage.note(`  ${name}`);
     await change();
   }
@@ -52,10 +59,7 @@ export class Churn {
       this.extras.filter(({ plugged, adminUp }) => (plugged && adminUp) === active).map(({ port }) => port);
     await lab.cloud.waitStatus([...where(true), ...this.stage.sites.flatMap(({ guests }) => guests)], "ACTIVE");
     await lab.cloud.waitStatus(where(false), "DOWN");
-  }
-
-  private take<T>(list: T[]): T {
-    return list.splice(this.stage.dice.below(list.length), 1)[0]!;
+    for (const feature of this.features) await feature.settled();
   }
 
   private async create(): Promise<void> {
@@ -74,7 +78,7 @@ export class Churn {
   }
 
   private async delete(): Promise<void> {
-    const extra = this.take(this.extras);
+    const extra = this.stage.dice.take(this.extras);
     await lab.cloud.delete("ports", extra.port);
     if (extra.plugged) await this.replug(extra);
   }

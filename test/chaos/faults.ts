@@ -31,7 +31,7 @@ async function deleteReplyQueue({ host }: Scene): Promise<void> {
 }
 
 /** Waits for the repair's own word, since for a moment the agent still believes that it is in sync. */
-function tampering(name: string, damage: (scene: Scene) => Promise<unknown>): Fault {
+export function tampering(name: string, damage: (scene: Scene) => Promise<unknown>): Fault {
   const repairs = (host: lab.Host) => host.agent.log().split("Repaired").length;
   const strike = (scene: Scene) =>
     scene.stage.excusing(scene, async () => {

@@ -1,6 +1,9 @@
 import { Command } from "commander";
 import * as lab from "../lab/index.js";
+import { Qos } from "./qos.js";
+import { Routing } from "./routing.js";
 import { runChaos } from "./run.js";
+import { Trunks } from "./trunks.js";
 import { count } from "../lab/arguments.js";
 
 const { seed, minutes, faults } = new Command("tools/chaos")
@@ -17,6 +20,7 @@ let began: number | undefined;
 try {
   const result = await runChaos({
     seed,
+    features: [Routing, Trunks, Qos],
     more: (done) => done < faults || Date.now() - (began ??= Date.now()) < minutes * 60_000,
     onFault: (done, name) => console.log(`${String(done).padStart(5)}  ${name}`),
   });
@@ -26,6 +30,7 @@ try {
     `Allowed: ${result.sent} sent, ${result.lost.length} lost, and ${result.lostToDamage} more while a switch was down or tampered with.`,
   );
   console.log(`Forbidden: ${result.forbidden} sent, ${result.leaked} let through.`);
+  for (const summary of result.summaries) console.log(summary);
   process.exit(0);
 } catch (error) {
   console.error((error as Error).message);

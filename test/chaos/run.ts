@@ -1,28 +1,49 @@
+import { writeFileSync } from "node:fs";
 import * as lab from "../lab/index.js";
+import { findRows } from "../lab/rows.js";
 import { Churn } from "./churn.js";
 import { FAULTS, type Fault } from "./faults.js";
+import type { FeatureMaker } from "./feature.js";
 import { Stage, type Dice } from "./stage.js";
 
 export interface Plan {
   seed: number;
-  /** Whether to go on after this many faults. */
-  more(faults: number): boolean;
+  features: readonly FeatureMaker[];
+  /** Whether to go on after this many faults, when there are that many kinds. */
+  more(faults: number, kinds: number): boolean;
   onFault?(count: number, name: string): void;
 }
 
 /** Each kind once, in a random order, and then by weight. */
-function* draws(dice: Dice): Generator<Fault, never> {
-  for (const rest = [...FAULTS]; rest.length > 0;) yield rest.splice(dice.below(rest.length), 1)[0]!;
-  const bag = FAULTS.flatMap((fault) => Array<Fault>(fault.weight * 5).fill(fault));
+function* draws(dice: Dice, kinds: readonly Fault[]): Generator<Fault, never> {
+  for (const rest = [...kinds]; rest.length > 0;) yield dice.take(rest);
+  const bag = kinds.flatMap((fault) => Array<Fault>(fault.weight * 5).fill(fault));
   for (;;) yield dice.pick(bag);
+}
+
+/** A host's flows and meters, and the rows that shape or sort its traffic. */
+async function contentsOf(host: lab.Host): Promise<string[]> {
+  const tables = Object.entries({
+    Port: "name,tag,vlan_mode,qos",
+    Interface: "name,ofport,ingress_policing_rate,ingress_policing_burst",
+    QoS: "_uuid,queues,other_config",
+    Queue: "_uuid,other_config",
+  });
+  const rows = await Promise.all(tables.map(([table, columns]) => findRows(host, table, columns)));
+  const meters = (await host.ofctl("dump-meters br-int")).split(/(?=meter=)/).slice(1);
+  return [
+    ...(await host.allFlows({ cookies: false })),
+    ...meters.map((meter) => meter.trim().replaceAll("\n", " ")),
+    ...rows.flat().map((row) => JSON.stringify(row)),
+  ];
 }
 
 /** What a new run of the agent, which knows only what the server and the rows say, would do differently. */
 async function differenceFromFresh(host: lab.Host): Promise<string[]> {
-  const before = await host.allFlows({ cookies: false });
+  const before = await contentsOf(host);
   await host.restartAgent();
   await lab.waitInSync(host);
-  const fresh = await host.allFlows({ cookies: false });
+  const fresh = await contentsOf(host);
   const only = (sign: string, these: string[], those: string[]) =>
     these.filter((flow) => !those.includes(flow)).map((flow) => `${host.name} ${sign} ${flow}`);
   return [...only("had", before, fresh), ...only("lacked", fresh, before)];
@@ -45,15 +66,21 @@ async function waitQuiet({ sites }: Stage): Promise<void> {
 }
 
 /** Rejects, with the seed and the timeline, unless every promise held. */
-export async function runChaos({ seed, more, onFault }: Plan) {
-  const stage = await Stage.build(seed);
+export async function runChaos({ seed, features: makers, more, onFault }: Plan) {
+  const stage = await Stage.build(seed, lab.mergeIni(...makers.map(({ config }) => config)));
   const counts = new Map<string, number>();
   let faults = 0;
   try {
-    const churn = await Churn.on(stage);
-    stage.startTraffic();
-    for (const fault of draws(stage.dice)) {
-      if (!more(faults)) break;
+    stage.note("the hosts are up");
+    const features = await Promise.all(makers.map((maker) => maker.build(stage)));
+    stage.routes.push(...features.flatMap(({ routes = [] }) => routes));
+    const kinds = [...FAULTS, ...features.flatMap(({ faults = [] }) => faults)];
+    const churn = await Churn.on(stage, features);
+    const measurements = await Promise.all(features.flatMap((feature) => feature.measure?.() ?? []));
+    await churn.waitStatuses();
+    await stage.startTraffic();
+    for (const fault of draws(stage.dice, kinds)) {
+      if (!more(faults, kinds.length)) break;
       expectRunning(stage);
       const site = stage.dice.pick(stage.sites);
       stage.note(`${site.host.name}: ${fault.name}`);
@@ -67,15 +94,19 @@ export async function runChaos({ seed, more, onFault }: Plan) {
     await waitQuiet(stage);
     const differences = [];
     for (const { host } of stage.sites) differences.push(...(await differenceFromFresh(host)));
+    const findings = measurements.map((finish) => finish());
     const traffic = await stage.stopTraffic();
     const broken = [
       ...traffic.lost.map((loss) => `lost: ${loss}`),
       ...(traffic.leaked > 0 ? [`${traffic.leaked} forbidden datagrams got through`] : []),
       ...differences,
+      ...findings.flatMap(({ broken }) => broken),
     ];
     if (broken.length > 0) throw new Error(broken.slice(0, 60).join("\n"));
-    return { faults, counts, ...traffic };
+    return { faults, kinds, counts, summaries: findings.map(({ summary }) => summary), ...traffic };
   } catch (error) {
     throw new Error(`Seed ${seed}:\n${stage.timeline.join("\n")}\n${(error as Error).message}`, { cause: error });
+  } finally {
+    writeFileSync(`${lab.LOGS}/chaos-timeline.txt`, stage.timeline.join("\n"));
   }
 }

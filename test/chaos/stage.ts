@@ -9,9 +9,15 @@ export interface Site {
   jam: string;
 }
 
+/** Two machines that keep talking, and where they run. */
+export interface Route {
+  pair: lab.Pair;
+  sites: readonly Site[];
+}
+
 /** A time in which a host's switch was down or tampered with, so that its guests may have lost packets. */
 interface Excuse {
-  site: Site;
+  host: lab.Host;
   from: number;
   to: number;
 }
@@ -27,12 +33,17 @@ export class Dice {
   pick<T>(choices: readonly T[]): T {
     return choices[this.below(choices.length)]!;
   }
+
+  /** Picks one out of the list. */
+  take<T>(list: T[]): T {
+    return list.splice(this.below(list.length), 1)[0]!;
+  }
 }
 
 const PACE = { everyMs: 50 };
 
-async function siteOn(networks: lab.Network[], group: lab.Resource): Promise<Site> {
-  const host = await lab.cloud.host({ proxy: true, start: false });
+async function siteOn(networks: lab.Network[], group: lab.Resource, config: lab.Ini): Promise<Site> {
+  const host = await lab.cloud.host({ config, proxy: true, start: false });
   const bin = lab.scratch(`${host.name}/bin`);
   const jam = `${bin}/jammed`;
   writeFileSync(`${bin}/ovs-ofctl`, `#!/bin/sh\n[ ! -e ${jam} ] || exit 1\nexec /usr/bin/ovs-ofctl "$@"\n`);
@@ -44,9 +55,10 @@ async function siteOn(networks: lab.Network[], group: lab.Resource): Promise<Sit
 
 export class Stage {
   readonly timeline: string[] = [];
+  /** The counted traffic. */
+  readonly routes: Route[];
   private readonly excuses: Excuse[] = [];
-  private readonly pairs: (readonly [lab.Guest, lab.Guest])[];
-  private allowed: { pair: readonly lab.Guest[]; stream: lab.Stream }[] = [];
+  private allowed: { route: Route; stream: lab.Stream }[] = [];
   private forbidden: lab.Stream[] = [];
 
   private constructor(
@@ -56,66 +68,72 @@ export class Stage {
     /** The talking guests' group. It admits its own members, so its flows change with every member. */
     readonly group: lab.Resource,
   ) {
-    this.pairs = sites.flatMap(({ guests }, i) =>
-      guests.map((guest, n) => [guest, sites[(i + 1) % sites.length]!.guests[n]!] as const),
-    );
+    this.routes = networks.flatMap((_, n) => this.ring((from, to) => [from.guests[n]!, to.guests[n]!]));
   }
 
-  static async build(seed: number): Promise<Stage> {
-    const networks = [await lab.cloud.network("vlan"), await lab.cloud.network("vxlan")];
+  static async build(seed: number, config: lab.Ini): Promise<Stage> {
+    // With one MTU, a trunk on either can have subports on both.
+    const fields = { mtu: 1400 };
+    const networks = [await lab.cloud.network("vlan", { fields }), await lab.cloud.network("vxlan", { fields })];
     const group = await lab.cloud.group(lab.OPEN_RULES.map((rule) => ({ ...rule, remote_group_id: "self" })));
-    const sites = await Promise.all([1, 2, 3].map(() => siteOn(networks, group)));
-    const stage = new Stage(new Dice(seed), sites, networks, group);
-    await lab.waitConnected(stage.pairs);
-    return stage;
+    const sites = await Promise.all([1, 2, 3].map(() => siteOn(networks, group, config)));
+    return new Stage(new Dice(seed), sites, networks, group);
+  }
+
+  after(site: Site): Site {
+    return this.sites[(this.sites.indexOf(site) + 1) % this.sites.length]!;
+  }
+
+  /** A route from each site to the next. */
+  ring(pairOf: (from: Site, to: Site) => lab.Pair): Route[] {
+    return this.sites.map((site) => ({ pair: pairOf(site, this.after(site)), sites: [site, this.after(site)] }));
   }
 
   note(event: string): void {
     this.timeline.push(`${new Date().toISOString().slice(11)} ${event}`);
   }
 
-  startTraffic(): void {
-    this.allowed = this.pairs.map((pair) => ({ pair, stream: new lab.Stream(...pair, { ...PACE, seconds: 10 }) }));
-    this.forbidden = this.pairs.map(
-      (pair) => new lab.Stream(...pair, { ...PACE, port: lab.CLOSED_PORT, seconds: 0.5 }),
+  async startTraffic(): Promise<void> {
+    const { routes } = this;
+    await lab.waitConnected(routes.map(({ pair }) => pair));
+    this.allowed = routes.map((route) => ({ route, stream: new lab.Stream(...route.pair, { ...PACE, seconds: 10 }) }));
+    this.forbidden = routes.map(
+      ({ pair }) => new lab.Stream(...pair, { ...PACE, port: lab.CLOSED_PORT, seconds: 0.5 }),
     );
   }
 
   /** Does damage that costs packets by its nature, and waits until the agent has mended it. */
-  async excusing(site: Site, damage: () => Promise<unknown>): Promise<void> {
-    const pairs = this.pairs.filter((pair) => pair.some((guest) => site.guests.includes(guest)));
+  async excusing({ host }: Site, damage: () => Promise<unknown>): Promise<void> {
+    const pairs = this.routes.filter(({ sites }) => sites.some((site) => site.host === host)).map(({ pair }) => pair);
     // A switch that has lost ovsdb-server lets packets wait, and they would die with it.
-    await Promise.all([lab.waitInSync(site.host), lab.waitConnected(pairs)]);
+    await Promise.all([lab.waitInSync(host), lab.waitConnected(pairs)]);
     // A datagram that was sent a moment before can still be on its way.
     const from = Date.now() - 500;
     await damage();
-    await lab.waitInSync(site.host);
+    await lab.waitInSync(host);
     await lab.waitConnected(pairs);
-    this.excuses.push({ site, from, to: Date.now() });
+    this.excuses.push({ host, from, to: Date.now() });
     // Or the next fault's losses could hide in the margin of this excuse.
     await lab.sleep(100);
   }
 
+  isExcused(sites: readonly Site[], at: number): boolean {
+    return this.excuses.some(({ host, from, to }) => from <= at && at <= to && sites.some((it) => it.host === host));
+  }
+
   async stopTraffic() {
-    await Promise.all([...this.allowed.map(({ stream }) => stream), ...this.forbidden].map((stream) => stream.stop()));
-    const losses = this.allowed.flatMap(({ pair, stream }) => stream.lostAt.map((at) => ({ pair, at })));
-    const lost = losses.filter(
-      ({ pair, at }) =>
-        !this.excuses.some(
-          ({ site, from, to }) => from <= +at && +at <= to && pair.some((guest) => site.guests.includes(guest)),
-        ),
-    );
+    const allowed = this.allowed.map(({ stream }) => stream);
+    await Promise.all([...allowed, ...this.forbidden].map((stream) => stream.stop()));
+    const losses = this.allowed.flatMap(({ route, stream }) => stream.lostAt.map((at) => ({ ...route, at })));
+    const lost = losses.filter(({ sites, at }) => !this.isExcused(sites, +at));
     const sum = (streams: lab.Stream[], key: "sent" | "arrived") =>
       streams.reduce((n, { counts }) => n + counts[key], 0);
     return {
-      sent: sum(
-        this.allowed.map(({ stream }) => stream),
-        "sent",
-      ),
-      lost: lost.map(
-        ({ pair: [from, to], at }) =>
-          `${at.toISOString().slice(11)} ${from!.host.name} to ${to!.host.name} (${to!.ip})`,
-      ),
+      sent: sum(allowed, "sent"),
+      lost: lost.map(({ pair: [from, to], sites, at }) => {
+        const hosts = sites.map(({ host }) => host.name).join(" to ");
+        return `${at.toISOString().slice(11)} ${hosts} (${from.ip} to ${to.ip})`;
+      }),
       lostToDamage: losses.length - lost.length,
       forbidden: sum(this.forbidden, "sent"),
       leaked: sum(this.forbidden, "arrived"),

@@ -1,5 +1,6 @@
 import { expect } from "chai";
-import { FAULTS } from "../../chaos/faults.js";
+import { Qos } from "../../chaos/qos.js";
+import { Routing } from "../../chaos/routing.js";
 import { runChaos } from "../../chaos/run.js";
 import * as lab from "../../lab/index.js";
 
@@ -8,8 +9,12 @@ describe("a short chaos run", function () {
   lab.useCloud();
 
   it("meets every kind of fault, loses nothing, lets nothing through, and ends in a fresh compile", async () => {
-    const { counts, sent, forbidden } = await runChaos({ seed: 1, more: (faults) => faults < FAULTS.length + 5 });
-    expect([...counts.keys()]).to.have.members(FAULTS.map(({ name }) => name));
+    const { kinds, counts, sent, forbidden } = await runChaos({
+      seed: 1,
+      features: [Routing, Qos],
+      more: (faults, all) => faults < all + 4,
+    });
+    expect([...counts.keys()]).to.have.members(kinds.map(({ name }) => name));
     expect(Math.min(sent, forbidden)).to.be.above(0);
   });
 });
