@@ -34,11 +34,15 @@ function isOpen(mode: Mode, station: Station): boolean {
   return mode === "noop" && station.pairs.some(({ mac }) => mac !== station.mac);
 }
 
+/** Another port that has this one's MAC in an address pair. */
+function rivalOf(owner: Station, { stations }: World): Station | undefined {
+  return stations.find((other) => other !== owner && other.pairs.some(({ mac }) => mac === owner.mac));
+}
+
 /** Addressed to the receiver's other MAC, if another port claims its own. */
-function uncontested(sent: Case, { stations }: World): Case {
+function uncontested(sent: Case, world: World): Case {
   const { to, packet } = sent;
-  const claims = (other: Station) => other !== to && other.pairs.some(({ mac }) => mac === packet.dstMac);
-  if (packet.dstMac !== to?.mac || !stations.some(claims)) return sent;
+  if (packet.dstMac !== to?.mac || !rivalOf(to, world)) return sent;
   return { ...sent, packet: { ...packet, dstMac: to.pairs[0]!.mac } };
 }
 
@@ -82,6 +86,14 @@ export const DIFFERENCES: Record<string, Difference> = {
   },
 
   "A MAC that two ports claim": (sent, ask, { world }) => {
+    const { from } = sent;
+    const rival = sent.packet.asks && rivalOf(from, world);
+    if (rival) {
+      // The ARP responder's answer is addressed to it.
+      const toOwner = (output: string) =>
+        output.endsWith(`dst=${from.mac}`) ? output.replace(nameOf(rival), nameOf(from)) : output;
+      return ask(sent).then((outputs) => outputs.map(toOwner).sort());
+    }
     const [packet, opening] = [uncontested(sent, world), sent.opening && uncontested(sent.opening, world)];
     return packet === sent && opening === sent.opening ? undefined : ask({ ...packet, opening });
   },
