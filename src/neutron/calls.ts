@@ -16,6 +16,12 @@ export class Calls {
     return this.pending.size > 0;
   }
 
+  /** Returns a test of whether any call that is waiting now still is. */
+  stillWaiting(): () => boolean {
+    const old = [...this.pending];
+    return () => old.some((call) => this.pending.has(call));
+  }
+
   readonly send = (request: Request, options: CallOptions): Promise<unknown> =>
     new Promise((resolve, reject) => {
       this.pending.add(reject);

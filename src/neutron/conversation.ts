@@ -27,6 +27,8 @@ const PROBE_AFTER = 2;
 const GONE_AFTER = 6;
 /** Seconds between probes when there are no heartbeats to show that the server has gone. */
 const IDLE_PROBE = 30;
+/** Asking whether the server has restarted costs it a report, and it may just be busy. */
+const ASK_RESTART_EVERY_MS = 30_000;
 
 export class Conversation {
   private readonly calls: Calls;
@@ -37,6 +39,7 @@ export class Conversation {
   private versionWait?: AbortController;
   /** The later versions will still be heard when the server's caches have taken in a report that is made now. */
   private bridged = true;
+  private askRestartAfter = 0;
 
   constructor(
     private readonly session: Session,
@@ -114,11 +117,27 @@ export class Conversation {
       unanswered = heard || !this.calls.waiting ? 0 : unanswered + 1;
       if (unanswered >= GONE_AFTER) spell.abort(SILENT);
       else if (unanswered === PROBE_AFTER || idle === IDLE_PROBE + PROBE_AFTER) {
-        void probe(this.api.call, GONE_AFTER * TICK_MS).then((reason) => {
-          if (reason !== undefined && reason !== SILENT) spell.abort(reason);
-        });
+        void this.inquire(spell);
       }
     }
+  }
+
+  /**
+   * A server that restarts quickly answers the probe late, and never the calls that it died with. It gives itself away
+   * by dropping a report that is dated before the silence.
+   */
+  private async inquire(spell: AbortController): Promise<void> {
+    const [asked, stillWaiting] = [Date.now(), this.calls.stillWaiting()];
+    const reason = await probe(this.api.call, GONE_AFTER * TICK_MS);
+    if (reason !== undefined && reason !== SILENT) spell.abort(reason);
+    if (reason !== undefined || Date.now() - asked < TICK_MS / 4 || !stillWaiting()) return;
+    const state = this.speaker.agentState();
+    if (state === undefined || spell.signal.aborted || asked < this.askRestartAfter) return;
+    this.askRestartAfter = asked + ASK_RESTART_EVERY_MS;
+    const report = buildReport(this.settings, state, { starting: false, at: asked - (PROBE_AFTER + 1) * TICK_MS });
+    const status = await orFailure(this.api.call(reportState, report));
+    if (status === null) spell.abort("neutron-server has restarted");
+    else if (status === "new" || status === "revived") spell.abort("neutron-server had lost track of this agent");
   }
 
   /** The first report makes the link ready: l2population needs our tunnel address before it hears of any port. */

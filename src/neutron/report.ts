@@ -28,9 +28,12 @@ export interface ReportExtras {
   readonly starting: boolean;
   /** The server passes these on to all its workers, so they are sent only when it may lack them. */
   readonly types?: readonly ObjectType[];
+  /** Its date, if not now. */
+  readonly at?: number;
 }
 
-export function buildReport(settings: Settings, state: AgentState, { starting, types }: ReportExtras): Report {
+export function buildReport(settings: Settings, state: AgentState, extras: ReportExtras): Report {
+  const { starting, types, at = Date.now() } = extras;
   const { bridges, tunnels } = settings;
   const agent = {
     agent_type: "Open vSwitch agent",
@@ -60,5 +63,5 @@ export function buildReport(settings: Settings, state: AgentState, { starting, t
     ...(types && { resource_versions: Object.fromEntries(types.map((type) => [type, OBJECT_VERSIONS[type]])) }),
   };
   // The server refuses a time that ends in Z.
-  return { agent_state: { agent_state: agent }, time: new Date().toISOString().replace("Z", "000") };
+  return { agent_state: { agent_state: agent }, time: new Date(at).toISOString().replace("Z", "000") };
 }

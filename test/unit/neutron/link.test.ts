@@ -139,8 +139,10 @@ describe("the link to the server", () => {
       broker.killServer();
       await timers.advance(downMs);
       expect(link.state.kind).to.equal(downMs > 10_000 ? "probing" : "ready");
+      const started = Date.now();
+      server.methods.report_state = ({ time }) => (Date.parse(`${time as string}Z`) < started ? null : "alive");
       broker.startServer();
-      await timers.advance(downMs > 10_000 ? 5000 : 60_000);
+      await timers.advance(5000);
       expect([failed, link.state.kind]).to.deep.equal([true, "ready"]);
     });
   }
