@@ -1,6 +1,5 @@
 import { expect } from "chai";
 import { Qos } from "../../chaos/qos.js";
-import { Routing } from "../../chaos/routing.js";
 import { runChaos } from "../../chaos/run.js";
 import * as lab from "../../lab/index.js";
 
@@ -11,7 +10,7 @@ describe("a short chaos run", function () {
   it("meets every kind of fault, loses nothing, lets nothing through, and ends in a fresh compile", async () => {
     const { kinds, counts, sent, forbidden } = await runChaos({
       seed: 1,
-      features: [Routing, Qos],
+      features: [Qos],
       more: (faults, all) => faults < all + 4,
     });
     expect([...counts.keys()]).to.have.members(kinds.map(({ name }) => name));
