@@ -1,7 +1,7 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { Daemon } from "./daemon.js";
 import { layFabrics } from "./fabric.js";
-import { CONTROLLER, RELEASE, scratch } from "./place.js";
+import { CONTROLLER, scratch } from "./place.js";
 import { run, words } from "./run.js";
 import { Service } from "./service.js";
 import { listening } from "./wait.js";
@@ -9,8 +9,6 @@ import { listening } from "./wait.js";
 const BIN = "/usr/lib/rabbitmq/bin";
 /** One scheduler that sleeps when idle: by default Erlang spins on every core. */
 const THRIFTY = "+S 1:1 +SDcpu 1:1 +SDio 2 +sbwt none +sbwtdcpu none +sbwtdio none";
-/** oslo.messaging's default reply and fanout queues are of a kind that RabbitMQ 4.3 refuses unless it is told. */
-const PERMITS = RELEASE === "gazpacho" ? "deprecated_features.permit.transient_nonexcl_queues = true\n" : "";
 
 export interface BrokerOptions {
   name?: string;
@@ -43,7 +41,7 @@ export class Broker extends Daemon {
     writeFileSync(`${dir}/plugins`, "[].\n");
     writeFileSync(
       `${dir}/rabbitmq.conf`,
-      `listeners.tcp.1 = ${CONTROLLER}:${port}\nloopback_users = none\n${PERMITS}${config}\n`,
+      `listeners.tcp.1 = ${CONTROLLER}:${port}\nloopback_users = none\n${config}\n`,
     );
     this.service = new Service(name, [`${BIN}/rabbitmq-server`], {
       HOME: home,
