@@ -11,10 +11,11 @@ const UNDIRECTED = "[ovs] resource_provider_packet_processing_without_direction"
 export function resolveReported(values: Values, host: string): Record<string, unknown> {
   const bandwidths = values.get(BANDWIDTHS);
   const tunnelled = values.get("[ml2] tunnelled_network_rp_name");
-  const providers = [
-    ...values.get("[ovs] bridge_mappings").values(),
-    ...(bandwidths.has(tunnelled) ? [tunnelled] : []),
-  ];
+  const bridges = [...values.get("[ovs] bridge_mappings").values()];
+  const hasRates = values.get(DIRECTED).size + values.get(UNDIRECTED).size > 0;
+  // Packet rates belong to the agent's own provider, which the server makes only on a hypervisor that is named here.
+  const namesTunnels = bandwidths.has(tunnelled) || (hasRates && bridges.length === 0);
+  const providers = namesTunnels ? [...bridges, tunnelled] : bridges;
   if (values.good("[ovs] bridge_mappings") && [...bandwidths.keys()].some((name) => !providers.includes(name))) {
     values.refuse(BANDWIDTHS, "it names a bridge that is not in bridge_mappings", "Map that bridge, or remove it here");
   }
@@ -25,7 +26,7 @@ export function resolveReported(values: Values, host: string): Record<string, un
   const named = values.get("[ovs] resource_provider_hypervisors");
   let byDefault = values.get("[ovs] resource_provider_default_hypervisor");
   const hypervisorOf = (provider: string): string =>
-    named.get(provider) ?? (byDefault ??= libvirtName(bandwidths.size > 0));
+    named.get(provider) ?? (byDefault ??= libvirtName(bandwidths.size > 0 || hasRates));
 
   return {
     vhostuser_socket_dir: values.get("[ovs] vhostuser_socket_dir"),
@@ -51,7 +52,7 @@ function packetRates(values: Values, option: typeof DIRECTED | typeof UNDIRECTED
 
 /**
  * The canonical name under which Nova knows this hypervisor. Node's resolver does not return it, so getent is asked.
- * The server uses it only for bandwidths: without any, a start does not wait for DNS.
+ * The server uses it only for bandwidths and rates: without any, a start does not wait for DNS.
  */
 function libvirtName(mayUseDns: boolean): string {
   const name = hostname();

@@ -236,7 +236,9 @@ describe("QoS", () => {
     const refilled = { ...SMALL_ALLOWED, burst: 2 * SMALL_ALLOWED.burst };
     expectLimited(await flood(guest, peer, SMALL, () => here.restartAgent({ agent: "python" })), refilled);
     expect([await shapes(), await packetMeters()]).to.deep.equal(ours);
-    expect(await reported()).to.deep.include(forPlacement);
+    // Later releases name the tunnels' hypervisor even where no bandwidth needs it.
+    const hypervisors = { "br-provider": "hypervisor", ...(lab.RELEASE !== "zed" && { rp_tunnelled: "hypervisor" }) };
+    expect(await reported()).to.deep.include({ ...forPlacement, resource_provider_hypervisors: hypervisors });
     expect(await markOf(guest, 4)).to.equal(26);
 
     const theirs = await qosRows();

@@ -71,6 +71,12 @@ resource_provider_packet_processing_without_direction = :5`);
     });
   });
 
+  it("names a hypervisor for the packet rates of a host that has only tunnels", () => {
+    const { reported } = settingsOf(`[ovs]\nresource_provider_default_hypervisor = c1.example
+resource_provider_packet_processing_without_direction = c1.example:5`);
+    expect(reported).to.deep.include({ resource_provider_hypervisors: { rp_tunnelled: "c1.example" } });
+  });
+
   it("shows the settings as JSON without passwords", () => {
     const settings = settingsOf("[DEFAULT]\ntransport_url = rabbit://u:hunter2@h/\n[ovs]\nbridge_mappings = a:br-a");
     const json = JSON.stringify(viewSettings(settings));
