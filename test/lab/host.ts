@@ -4,7 +4,7 @@ import type { Cloud } from "./cloud.js";
 import type { Physnet } from "./fabric.js";
 import { Guest, type GuestOptions, plugClause } from "./guest.js";
 import { type Ini, mergeIni, writeIni } from "./ini.js";
-import { CHECKOUT, LOGS, scratch } from "./place.js";
+import { CHECKOUT, LOGS, RELEASE, scratch } from "./place.js";
 import { AmqpProxy } from "./proxy.js";
 import type { Outcome } from "./run.js";
 import type { Service } from "./service.js";
@@ -17,6 +17,7 @@ const AGENTS = {
   python: ["neutron-openvswitch-agent"],
 };
 const SHARED_TABLES = [Int.entry, Int.canary, Int.egressTracked, Int.ingressTracked];
+const UNSWEPT_TABLE = 94;
 const UPLINKS = { physnet1: ["br-provider", "eth1"], physnet2: ["br-provider2", "eth3"] } as const;
 
 /** `--config-file FILE` is added to a command. */
@@ -99,9 +100,12 @@ export class Host extends Switch {
     await this.agent.stop(signal);
     const old = wait ? await this.cookies() : [];
     if (wait && old.length === 0) throw new Error(`No flow on ${this.name} carries a cookie`);
-    const handBack = agent === "python" && this.kind !== "python";
+    const previous = this.kind;
     this.startAgent(agent);
-    const gone = (): Promise<boolean> => (handBack ? this.handedBack(old) : this.cookiesGone(old));
+    const gone = (): Promise<boolean> => {
+      if (this.kind !== "python" || RELEASE === "zed") return this.cookiesGone(old);
+      return previous === "python" ? this.sweptOwn(old) : this.handedBack(old);
+    };
     if (wait) await this.agent.until("the old cookies to go", gone, { seconds: 180 });
   }
 
@@ -111,6 +115,15 @@ export class Host extends Switch {
       for (const table of bridge === "br-int" ? SHARED_TABLES.map(({ id }) => `,table=${id}`) : [""]) {
         if ((await this.countFlows(bridge!, `cookie=${cookie}/-1${table}`)) > 0) return false;
       }
+    }
+    return true;
+  }
+
+  /** The same for that agent's own flows, one table of which it does not sweep either. */
+  private async sweptOwn(cookies: readonly string[]): Promise<boolean> {
+    for (const [bridge, cookie] of cookies.map((text) => text.split(" "))) {
+      const left = await this.countFlows(bridge!, `cookie=${cookie}/-1`);
+      if (left > (await this.countFlows(bridge!, `cookie=${cookie}/-1,table=${UNSWEPT_TABLE}`))) return false;
     }
     return true;
   }
