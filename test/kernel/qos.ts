@@ -7,10 +7,17 @@ import { note, type Stage } from "./stage.js";
 /** The kernel's policer does not count the Ethernet header. */
 const POLICED = kilobits(LIMIT.max_kbps, LIMIT.max_burst_kbps, { ...BULK, bytes: BULK.bytes - 14 });
 const SMALL: Load = { bytes: 64, perSecond: 2500 };
+const TRICKLE: Load = { ...SMALL, perSecond: 20 };
 const SMALL_ALLOWED = { perSecond: 1000, burst: 1000 };
 const [WIRE_KBPS, MINIMUM_KBPS] = [2000, 1500];
 
 const kbps = (perSecond: number): number => Math.round((perSecond * BULK.bytes) / 125);
+
+/** A trickle first has the kernel cache the flows. The whole load would bury the emulated ovs-vswitchd in upcalls. */
+async function rateOfSmall(from: lab.Machine, to: lab.Machine): Promise<number> {
+  await flood(from, to, TRICKLE);
+  return steadyRate(from, to, SMALL);
+}
 
 export function describeQos(stage: Stage): void {
   describe("QoS", () => {
@@ -65,7 +72,7 @@ export function describeQos(stage: Stage): void {
     it("keeps packet rate limits both ways, also through a restart", async () => {
       const guest = await boot();
       const rates = async () =>
-        [await steadyRate(guest, far, SMALL), await steadyRate(far, guest, SMALL)].map(Math.round);
+        [await rateOfSmall(guest, far), await rateOfSmall(far, guest)].map(Math.round);
       const free = await rates();
       const limit = { max_kpps: 1, max_burst_kpps: 1 };
       await give(
@@ -77,7 +84,9 @@ export function describeQos(stage: Stage): void {
       note(`a limit of 1000 packets a second: out and in, ${limited.join(" and ")}. Without it, ${free.join(" and ")}`);
       for (const rate of free) expect(rate, "what the emulator can carry").to.be.above(1500);
       for (const rate of limited) expect(rate).to.be.closeTo(1000, 100);
+      await flood(guest, far, TRICKLE);
       expectLimited(await flood(guest, far, SMALL, restart), SMALL_ALLOWED);
+      await flood(far, guest, TRICKLE);
       expectLimited(await flood(far, guest, SMALL, restart), SMALL_ALLOWED);
     });
 
