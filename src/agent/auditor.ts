@@ -30,7 +30,7 @@ export class Auditor {
     }
   }
 
-  /** Returns whether it has audited anything. */
+  /** Returns whether it has audited a bridge, or found that a resync need not wait for one. */
   async step(): Promise<boolean> {
     const { settings, machine } = this.world;
     // A bridge that was installed anew has nothing left to find.

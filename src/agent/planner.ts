@@ -65,7 +65,7 @@ export class Planner {
     return this.list;
   }
 
-  /** Those that a pass may have work for. On a full host they are few, which keeps a change as cheap as on an empty one. */
+  /** Those that a pass may have work for. They are few even on a full host. */
   get unsettled(): Plug[] {
     return this.list.filter((plug) => !isSettled(plug));
   }

@@ -3,6 +3,7 @@ import type { Settings } from "../config/settings.js";
 import type { Cloud } from "./cloud.js";
 import type { FdbTable } from "./fdb.js";
 import type { AddressPair, FixedIp, Segment, TunnelType } from "./objects.js";
+import { remembered } from "./same.js";
 import type { SwitchView } from "./switch.js";
 import type { Ip, Mac, Uuid } from "./values.js";
 
@@ -78,14 +79,11 @@ export function describeSegment(segment: LocalSegment): string {
   return `${segment.type}${"segmentationId" in segment ? ` ${segment.segmentationId}` : ""}${physnet}`;
 }
 
-const networkKeys = new WeakMap<object, string>();
-
 /** Ports with equal keys share a local VLAN. */
-export function networkKey(member: Pick<Wiring, "networkId" | "segment">): string {
-  let key = networkKeys.get(member);
-  if (key === undefined) networkKeys.set(member, (key = `${member.networkId} (${describeSegment(member.segment)})`));
-  return key;
-}
+export const networkKey = remembered(
+  ({ networkId, segment }: Pick<Wiring, "networkId" | "segment">): string =>
+    `${networkId} (${describeSegment(segment)})`,
+);
 
 export function isFiltered(port: Wiring): boolean {
   return port.protection === "stateful" || port.protection === "stateless";
