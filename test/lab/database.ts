@@ -4,9 +4,10 @@ import { writeIni } from "./ini.js";
 import { CACHE, RELEASE, scratch } from "./place.js";
 import { run, sh } from "./run.js";
 import { Service } from "./service.js";
-import { listening } from "./wait.js";
+import { listening, waitFor } from "./wait.js";
 
 const PREPARED = `${CACHE}/${RELEASE}.database`;
+const DEADLOCK = /^ERROR 1213 /m;
 const SMALL = ["--innodb-log-file-size=16M", "--innodb-file-per-table=0", "--innodb-use-native-aio=0"];
 
 /** MariaDB with Neutron's schema, in memory. Migrating is slow, so the empty database is kept between labs. */
@@ -59,7 +60,17 @@ export class Database extends Daemon {
       const spared = table === "standardattributes" ? "where resource_type != 'securitygroupdefaultrules'" : "";
       return `delete from \`${table}\` ${spared};`;
     });
-    await this.sql(`set foreign_key_checks = 0; ${statements.join("")}`);
+    await this.write(`set foreign_key_checks = 0; ${statements.join("")}`);
+  }
+
+  /** Statements that can be repeated. The server writes too, and MariaDB may end a deadlock by failing ours. */
+  async write(statements: string): Promise<void> {
+    const written = (): Promise<boolean> =>
+      this.sql(statements).then(
+        () => true,
+        (error: Error) => (DEADLOCK.test(error.message) ? false : Promise.reject(error)),
+      );
+    await waitFor("a write that meets no deadlock", written);
   }
 
   private async serve(): Promise<void> {
