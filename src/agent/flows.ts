@@ -33,7 +33,8 @@ export class Flows {
   ) {
     for (const name of bridgeNames(world.settings)) {
       const down = (reason: string): void => {
-        world.log.warn(`Lost a bridge: ${reason}`);
+        // A bridge also hangs up when it is claimed.
+        world.log[this.bridges.get(name)?.swapped ? "warn" : "debug"](`Lost a bridge: ${reason}`);
         events.down(name);
       };
       this.bridges.set(name, new Bridge(name, this.desired.bridge(name), world, { ...events, down }));

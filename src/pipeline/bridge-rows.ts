@@ -5,7 +5,8 @@ import { familyOf } from "../model/values.js";
 import { patchesOf } from "./patches.js";
 import { differing, isEmpty } from "./row-edits.js";
 
-const PROTOCOLS = ["OpenFlow10", "OpenFlow13", "OpenFlow14"];
+const NEEDED_PROTOCOLS = ["OpenFlow10", "OpenFlow13", "OpenFlow14"];
+const ALL_PROTOCOLS = [...NEEDED_PROTOCOLS, "OpenFlow11", "OpenFlow12", "OpenFlow15"];
 /** Neutron's name for the peer of a patch port that must not pass anything yet. */
 const NO_PEER = "nonexistent-peer";
 const NO_UNREGISTERED = "mcast-snooping-disable-flood-unregistered";
@@ -16,14 +17,22 @@ export function bridgeNames(settings: HostSettings): string[] {
   return [...patchesOf(settings).map(({ bridge }) => bridge), settings.bridges.integration];
 }
 
+/**
+ * An empty list allows every version, and is spelled out when the bridge is claimed. Otherwise a returning Python agent
+ * would add its own, the bridge would hang up on it, and Neutron 28's can stall on the connection that it has lost.
+ */
+function missingProtocols(row: BridgeRow | undefined): string[] {
+  if (row?.protocols.length) return NEEDED_PROTOCOLS.filter((version) => !row.protocols.includes(version));
+  return row?.controllers.length ? [] : ALL_PROTOCOLS;
+}
+
 function bridgeEdit({ bridges }: HostSettings, name: string, row: BridgeRow | undefined): BridgeEdit {
   const { address, port, inactivityProbeSeconds } = bridges.controller;
   const target = `tcp:${familyOf(address) === 6 ? `[${address}]` : address}:${port}`;
   const integration = name === bridges.integration;
   const snooping = integration && bridges.igmp.snooping;
   const floodUnregistered = bridges.igmp.floodUnregistered ?? row?.otherConfig[NO_UNREGISTERED] === "false";
-  // An empty list allows every version.
-  const missing = row?.protocols.length === 0 ? [] : PROTOCOLS.filter((version) => !row?.protocols.includes(version));
+  const missing = missingProtocols(row);
   return {
     failMode: row?.failMode === "secure" ? undefined : "secure",
     datapathType: row && (row.datapathType || "system") === bridges.datapathType ? undefined : bridges.datapathType,

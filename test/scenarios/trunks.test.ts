@@ -4,6 +4,7 @@ import * as lab from "../lab/index.js";
 import { findRows } from "../lab/rows.js";
 import { TrunkGuest, type TrunkMember } from "../lab/trunk.js";
 
+const AGENT_BRIDGES = ["br-int", "br-tun", "br-provider"];
 const short = ({ port }: TrunkMember) => port.id.slice(0, 11);
 
 describe("trunks", () => {
@@ -191,7 +192,10 @@ describe("trunks", () => {
       };
       const ours = await subPortRows(sub);
       const roundTrip = async () => {
+        const protocols = () => Promise.all(AGENT_BRIDGES.map((name) => here.vsctl(`get Bridge ${name} protocols`)));
+        const allowed = await protocols();
         await here.restartAgent({ agent: "python" });
+        expect(await protocols(), "a change makes the bridge hang up on the Python agent").to.deep.equal(allowed);
         const added = await guest.addSubPort(subNetwork, 400, filtered());
         await cloud.waitStatus([added.port], "ACTIVE");
         await guest.waitStatus("ACTIVE");
