@@ -1,27 +1,31 @@
 // Tells the server which ports are up and down, and asks it for tunnel peers. It runs beside the reconciler, so that a
-// slow server never delays the switch. One call at a time keeps each port's reports in order.
+// slow server never delays the switch. One batch at a time keeps each port's reports in order.
 import { lastGood } from "../model/cloud.js";
-import type { Role } from "../model/host.js";
+import type { Role, Wiring } from "../model/host.js";
 import type { Port } from "../model/objects.js";
 import type { Uuid } from "../model/values.js";
 import { isBoundToStay, statusOn } from "../model/wiring.js";
+import { PORTS_PER_PULL } from "../neutron/api.js";
 import type { Departures } from "./departures.js";
 import { isBeingErased, isUnreported, upNote } from "./notes.js";
 import type { Peers } from "./peers.js";
 import { describePlug, type Planner } from "./planner.js";
 import { isEffective, type Plug } from "./readiness.js";
+import { allEnded, shareOut } from "./report-calls.js";
 import { REST_MS, Rests } from "./rests.js";
 import { TableRequests, type TableRequest } from "./table-requests.js";
 import type { World } from "./world.js";
 
 /** The server takes about 150 ms for each port, and a port that is plugged meanwhile waits for the batch. */
-const BATCH = 10;
+const BATCH = 12;
+const CALLS_PER_BATCH = 3;
 const BACKGROUND_BATCH = 5;
 
 /** What could be said of a port now. It is true only until the next wait, which gives the port time to change. */
 interface Report {
   readonly plug: Plug;
   readonly port: Port;
+  readonly wiring: Wiring;
   readonly note: string;
 }
 
@@ -107,12 +111,12 @@ export class Reporter {
   /** Gets the tables that are missing, or else reports one batch up. */
   private async reportArrivals(): Promise<boolean> {
     const waiting = this.planner.plugs.filter(({ reportDue }) => reportDue);
-    const urgent = this.firstDue(waiting, BATCH, (report) => this.isAwaited(report));
-    const batch = urgent.length > 0 ? urgent : this.firstDue(waiting, BACKGROUND_BATCH, () => true);
+    const line = this.firstDue(waiting, PORTS_PER_PULL, (report) => this.isAwaited(report));
+    const batch = line.length > 0 ? line.slice(0, BATCH) : this.firstDue(waiting, BACKGROUND_BATCH, () => true);
     const requests = this.tableRequests();
     if (await this.getTables(requests.filter(({ networkId }) => !this.rests.has(networkId)))) return true;
 
-    await this.rests.attempt(idsOf(batch), () => this.reportUp(plugsOf(batch), false));
+    await this.rests.attempt(idsOf(batch), () => this.reportUp(plugsOf(batch), false, plugsOf(line.slice(BATCH))));
     return batch.length > 0;
   }
 
@@ -153,16 +157,23 @@ export class Reporter {
     return true;
   }
 
-  /** Returns the ports whose report the server accepted. */
-  private async reportUp(plugs: readonly Plug[], refreshTunnels: boolean): Promise<Set<Uuid>> {
-    const { link, log } = this.world;
-    await this.verify(plugs);
+  /** Returns the ports whose report the server accepted. Those `nextInLine` share the pull and the write before it. */
+  private async reportUp(
+    plugs: readonly Plug[],
+    refreshTunnels: boolean,
+    nextInLine: readonly Plug[] = [],
+  ): Promise<Set<Uuid>> {
+    await this.verify([...plugs, ...nextInLine]);
     const lowered = await this.lowerLeftovers(plugs);
-    this.passDown(plugs);
+    this.passDown([...plugs, ...nextInLine]);
     // Those are left to the next step, which finds them DOWN and their notes gone.
     const reports = this.reportsOf(plugs.filter((plug) => !lowered.includes(plug)));
-    if (reports.length === 0) return new Set();
+    const shares = shareOut(reports, reports.some((report) => this.isAwaited(report)) ? CALLS_PER_BATCH : 1);
+    return new Set((await allEnded(shares.map((share) => this.callUp(share, refreshTunnels)))).flat());
+  }
 
+  private async callUp(reports: readonly Report[], refreshTunnels: boolean): Promise<Uuid[]> {
+    const { link, log } = this.world;
     const { failed } = await link.api.updateDevices({ up: idsOf(reports), down: [], refreshTunnels });
     for (const id of failed) {
       log.warn(`The server failed to take port ${id} as up. It will be reported again`);
@@ -176,7 +187,7 @@ export class Reporter {
       this.reportedAt.set(plug, port.revision);
     }
     this.review(plugsOf(accepted));
-    return new Set(idsOf(accepted));
+    return idsOf(accepted);
   }
 
   /** A new plug may have been wired from a record that is out of date, and then ACTIVE would be a lie. */
@@ -226,7 +237,7 @@ export class Reporter {
     // Nova takes any report of a migrating port to mean that the guest may run on the target, and send its RARP.
     if (wiring.role === "bound" && !isBoundToStay(settings.host, port)) return undefined;
     if (wiring.role === "incoming" && !effective?.reachable) return undefined;
-    return { plug, port, note: upNote(plug.vif, wiring, settings) };
+    return { plug, port, wiring, note: upNote(plug.vif, wiring, settings) };
   }
 
   private isDue({ plug, port, note }: Report): boolean {

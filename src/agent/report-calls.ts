@@ -1,0 +1,27 @@
+// Shares a batch of up reports out among calls that run side by side. The server takes a call's ports one after
+// another, so a single call leaves its other workers idle, and its one worker whenever that waits for the database.
+import { isTunnel, type Wiring } from "../model/host.js";
+
+/**
+ * A tunnel network's ports stay in one call. l2population tells the other hosts to flood to this one when it counts
+ * one or two ACTIVE ports here, and ports that turn ACTIVE together could all be counted as the third.
+ */
+export function shareOut<T extends { readonly wiring: Wiring }>(reports: readonly T[], calls: number): T[][] {
+  const inseparable = new Map<string, T[]>();
+  for (const report of reports) {
+    const { segment, networkId, portId } = report.wiring;
+    const key = isTunnel(segment) ? networkId : portId;
+    inseparable.set(key, [...(inseparable.get(key) ?? []), report]);
+  }
+  const shares = Array.from({ length: calls }, (): T[] => []);
+  for (const some of [...inseparable.values()].sort((a, b) => b.length - a.length)) {
+    shares.reduce((least, share) => (share.length < least.length ? share : least)).push(...some);
+  }
+  return shares.filter((share) => share.length > 0);
+}
+
+/** Unlike `Promise.all` it outlasts every call, so that no later report of a port can overtake this one. */
+export async function allEnded<T>(calls: readonly Promise<T>[]): Promise<T[]> {
+  await Promise.allSettled(calls);
+  return Promise.all(calls);
+}

@@ -1,0 +1,37 @@
+import { expect } from "chai";
+import { allEnded, shareOut } from "../../../src/agent/report-calls.js";
+import type { Wiring } from "../../../src/model/host.js";
+
+/** `vxlan1` is a port of the first VXLAN network, `vlan2` one of the second VLAN. */
+function share(networks: string, calls: number): string[] {
+  const reports = networks.split(" ").map((networkId, i) => {
+    const segment = { type: networkId.replace(/\d/, "") };
+    return { wiring: { portId: `port${i}`, networkId, segment } as unknown as Wiring };
+  });
+  return shareOut(reports, calls).map((call) => call.map(({ wiring }) => wiring.networkId).join(" "));
+}
+
+describe("the calls of a batch of up reports", () => {
+  it("share the ports evenly, and none is empty", () => {
+    expect(share("vlan1 vlan1 vlan1 vlan1 vlan1", 3)).to.deep.equal(["vlan1 vlan1", "vlan1 vlan1", "vlan1"]);
+    expect(share("vlan1", 3)).to.deep.equal(["vlan1"]);
+  });
+
+  it("never split a tunnel network", () => {
+    expect(share("vxlan1 vlan1 gre2 vxlan1 gre2 vxlan1 vlan1", 3)).to.deep.equal([
+      "vxlan1 vxlan1 vxlan1",
+      "gre2 gre2",
+      "vlan1 vlan1",
+    ]);
+  });
+
+  it("have all ended before the failure of one is passed on", async () => {
+    let answered = false;
+    const slow = new Promise(setImmediate).then(() => (answered = true));
+    const outcome = await allEnded([Promise.reject(new Error("lost")), slow]).catch((error) => [
+      error.message,
+      answered,
+    ]);
+    expect(outcome).to.deep.equal(["lost", true]);
+  });
+});
