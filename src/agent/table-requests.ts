@@ -1,6 +1,6 @@
 // Gets each tunnel network's l2population table. The only way to ask for one is to report one of the network's ports up.
 import { withPeers, type Endpoint, type FdbTable } from "../model/fdb.js";
-import { isTunnel, tunnelKey, type TunnelSegment } from "../model/host.js";
+import { isTunnel, tunnelKey, type TunnelSegment, type Wiring } from "../model/host.js";
 import type { Port } from "../model/objects.js";
 import type { Ip, Uuid } from "../model/values.js";
 import { activeBinding, isDistributed, isSwitched } from "../model/wiring.js";
@@ -60,10 +60,9 @@ export class TableRequests {
   /** One for each network that lacks its table, through the first of its plugs. */
   wantedBy(plugs: readonly Plug[]): TableRequest[] {
     const requests = new Map<string, TableRequest>();
-    for (const plug of plugs) {
-      if (plug.wiring === undefined) continue;
-      const { portId, networkId, segment } = plug.wiring;
-      if (!isTunnel(segment) || !this.peers.needsTable(segment) || requests.has(tunnelKey(segment))) continue;
+    for (const plug of this.lackedBy(plugs)) {
+      const { portId, networkId, segment } = plug.wiring as Wiring & { segment: TunnelSegment };
+      if (requests.has(tunnelKey(segment))) continue;
       requests.set(tunnelKey(segment), { plug, portId, networkId, segment });
     }
     return [...requests.values()];

@@ -1,6 +1,7 @@
 // What a QoS policy asks of one port. Directions are the guest's: egress is what it sends.
 import { lastGood, type Cloud } from "./cloud.js";
 import type { Direction, QosPolicy } from "./objects.js";
+import { remembered } from "./same.js";
 import type { Uuid } from "./values.js";
 import { lacking, type Obstacle } from "./wiring.js";
 
@@ -19,12 +20,8 @@ export interface Limits {
   readonly dscp?: number;
 }
 
-const known = new WeakMap<QosPolicy, Limits>();
-
 /** To Neutron, a rate of 0 is no limit. Only Placement can promise a minimum for what a guest receives. */
-export function limitsOfPolicy(policy: QosPolicy): Limits {
-  const found = known.get(policy);
-  if (found) return found;
+export const limitsOfPolicy = remembered((policy: QosPolicy): Limits => {
   const limits: { -readonly [Key in keyof Limits]: Limits[Key] } = { kbps: {}, pktps: {} };
   for (const rule of policy.rules) {
     if (rule.kind === "dscp") limits.dscp = rule.mark;
@@ -35,9 +32,8 @@ export function limitsOfPolicy(policy: QosPolicy): Limits {
     else if (rule.kind === "minimum-bandwidth" && rule.kbps > 0 && rule.direction === "egress")
       limits.minimumKbps = rule.kbps;
   }
-  known.set(policy, limits);
   return limits;
-}
+});
 
 /** The port's own policy wins over its network's. An obstacle means that it is not known which limits it has. */
 export function limitsOf(portId: Uuid, cloud: Cloud): Limits | Obstacle | undefined {

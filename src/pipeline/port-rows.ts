@@ -1,24 +1,18 @@
 // The Port row of a Neutron port, which decides what NORMAL floods to it.
 import type { LocalNetwork } from "../model/host.js";
+import { remembered } from "../model/same.js";
 import type { MapEdit, PortRow, RowChange } from "../model/switch.js";
 import { DEAD_VLAN, guardOf, type Vif } from "../model/vif.js";
 import { differing } from "./row-edits.js";
 
-const records = new WeakMap<LocalNetwork, MapEdit>();
-
 /** What the Python agent reads its local VLANs back from. */
-function recordOf(network: LocalNetwork): MapEdit {
-  const { networkId, segment, localVlan } = network;
-  const record = records.get(network) ?? {
-    net_uuid: networkId,
-    network_type: segment.type,
-    physical_network: "physnet" in segment ? segment.physnet : "None",
-    segmentation_id: "segmentationId" in segment ? String(segment.segmentationId) : null,
-    tag: String(localVlan),
-  };
-  records.set(network, record);
-  return record;
-}
+const recordOf = remembered(({ networkId, segment, localVlan }: LocalNetwork): MapEdit => ({
+  net_uuid: networkId,
+  network_type: segment.type,
+  physical_network: "physnet" in segment ? segment.physnet : "None",
+  segmentation_id: "segmentationId" in segment ? String(segment.segmentationId) : null,
+  tag: String(localVlan),
+}));
 
 export function isTagged(row: PortRow, localVlan: number): boolean {
   return row.tag === localVlan && row.trunks.length === 0 && (row.vlanMode ?? "access") === "access";

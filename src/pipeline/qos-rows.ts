@@ -1,7 +1,7 @@
 // The rows that keep bandwidths. They carry the Python agent's keys, so that each agent finds the other's.
 import type { Host, Wiring } from "../model/host.js";
 import type { Limits, Rate } from "../model/limits.js";
-import { same } from "../model/same.js";
+import { remembered, same } from "../model/same.js";
 import type { QosChange, QosSpec, QueueSpec } from "../model/shaping.js";
 import type { PortRow, QosRow, RowChange, SwitchView } from "../model/switch.js";
 import { guardOf, vifOf, type Vif } from "../model/vif.js";
@@ -17,18 +17,11 @@ export interface QosPort {
   readonly limits?: Limits;
 }
 
-const shaped = new WeakMap<Vif, boolean>();
-
 /** Whether its rows show a limit, or the id of a meter. */
-function isShaped(vif: Vif): boolean {
-  const known = shaped.get(vif);
-  if (known !== undefined) return known;
-  const { row, interface: member } = vif;
+const isShaped = remembered(({ row, interface: member }: Vif): boolean => {
   const policed = member.ingressPolicingRate + member.ingressPolicingBurst > 0;
-  const found = policed || row.qos !== undefined || Object.keys(row.otherConfig).some((key) => key.endsWith("gress"));
-  shaped.set(vif, found);
-  return found;
-}
+  return policed || row.qos !== undefined || Object.keys(row.otherConfig).some((key) => key.endsWith("gress"));
+});
 
 /** The wired ports that have limits, or that had some. */
 export function qosPortsOf({ settings, view, networks }: Host, limits: ReadonlyMap<string, Limits>): QosPort[] {
