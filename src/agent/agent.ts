@@ -4,7 +4,7 @@ import type { AgentState } from "../neutron/link.js";
 import { Backoff, pause } from "../util/backoff.js";
 import { Auditor } from "./auditor.js";
 import { Departures } from "./departures.js";
-import type { Feature } from "./feature.js";
+import type { Feature, FeatureEvents } from "./feature.js";
 import { Loop } from "./loop.js";
 import { Narrator } from "./narrator.js";
 import { Peers } from "./peers.js";
@@ -21,7 +21,7 @@ export type Phase =
   | { readonly name: "syncing"; readonly reason: string }
   | { readonly name: "in-sync"; readonly reason?: undefined };
 
-export type FeatureMaker = (world: World, wake: () => void) => Feature;
+export type FeatureMaker = (world: World, events: FeatureEvents) => Feature;
 
 const LOCK = "holdfast";
 const RETRY_SET_ASIDE_MS = 30_000;
@@ -60,15 +60,15 @@ export class Agent extends EventEmitter<{ change: [] }> {
       datapath: new Loop("confirm ports", () => this.awaitDatapath(), new Backoff(100, 1000), log),
       server: new Loop("report to the server", () => this.report(), new Backoff(500, 10_000), log),
     };
-    const features = (this.features = makers.map((make) => make(world, () => wake())));
-    const planner = (this.planner = new Planner(world, features));
-    const peers = (this.peers = new Peers(settings.tunnels));
-    const departures = new Departures(world);
-    const bridgeChanged = (): void => this.switchChanged();
     const repaired = (what: string): void => {
       this.repairs++;
       log.warn(`Repaired ${what}, which somebody else had changed`);
     };
+    const features = (this.features = makers.map((make) => make(world, { wake: () => wake(), repaired })));
+    const planner = (this.planner = new Planner(world, features));
+    const peers = (this.peers = new Peers(settings.tunnels));
+    const departures = new Departures(world);
+    const bridgeChanged = (): void => this.switchChanged();
     this.reconciler = new Reconciler(world, { planner, peers, departures, features, wake, bridgeChanged, repaired });
     this.reporter = new Reporter(world, planner, peers, departures, (afterMs) => this.loops.server.wake(afterMs));
     this.auditor = new Auditor(world, this.reconciler.flows.bridges, (afterMs) => this.loops.audit.wake(afterMs));

@@ -17,10 +17,10 @@ import type { World } from "./world.js";
 
 function featuresFor(settings: Settings): FeatureMaker[] {
   const makers: FeatureMaker[] = [(world) => new AncillaryBridges(world)];
-  if (settings.distributedRouting) makers.push((world, wake) => new DistributedRouting(world, wake));
-  if (settings.trunks) makers.push((world, wake) => new Trunks(world, wake));
-  if (settings.qos)
-    makers.push((world) => new Qos(world, new Meters(settings.ovsRunDirectory, settings.bridges.integration)));
+  if (settings.distributedRouting) makers.push((world, { wake }) => new DistributedRouting(world, wake));
+  if (settings.trunks) makers.push((world, events) => new Trunks(world, events));
+  const meters = new Meters(settings.ovsRunDirectory, settings.bridges.integration);
+  if (settings.qos) makers.push((world, events) => new Qos(world, events, meters));
   return makers;
 }
 

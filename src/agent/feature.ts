@@ -3,6 +3,12 @@ import type { SwitchView } from "../model/switch.js";
 import type { Obstacle } from "../model/wiring.js";
 import type { Part } from "../pipeline/part.js";
 
+export interface FeatureEvents {
+  readonly wake: () => void;
+  /** Something that somebody else had changed has been put right. */
+  readonly repaired: (what: string) => void;
+}
+
 /**
  * Something that a host may run besides ports, networks and filters. It gathers its own input and calls `wake` when
  * that changes. It writes only when the reconciler calls it, which is never before the server has answered.

@@ -35,7 +35,7 @@ function patchName(kind: "tp" | "sp", end: "i" | "t", portId: Uuid): string {
   return `${kind}${end}-${portId.slice(0, 11)}`;
 }
 
-function peerName(name: string): string {
+export function peerName(name: string): string {
   return `${name.slice(0, 2)}${name[2] === "i" ? "t" : "i"}${name.slice(3)}`;
 }
 

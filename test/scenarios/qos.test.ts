@@ -141,11 +141,14 @@ describe("QoS", () => {
     await clear(guest);
   });
 
-  it("limits packet rates both ways, also after the switch has restarted or somebody has deleted the meters", async () => {
+  it("limits packet rates both ways, also after the switch has restarted or somebody has tampered with the meters", async () => {
     const guest = await bootWith(await qosPolicy(cloud, packetRate("egress"), packetRate("ingress")));
     const [before, flows] = [await meters(), await here.flows("br-int")];
     const restored = async () => (await here.flows("br-int")).filter((flow) => flow.includes("meter:")).length === 2;
     expect(flows.filter((flow) => flow.includes("meter:"))).to.have.length(2);
+    await here.ofctl(`mod-meter br-int ${/meter=\d+/.exec(before[0]!)![0]},pktps,band=type=drop,rate=900000`);
+    await here.waitLog(/Repaired 1 meters on br-int/);
+    expect(await meters()).to.have.members(before);
     await here.ofctl("del-meters br-int");
     await here.agent.until("the meters to be repaired", restored);
     await here.waitLog(/Repaired 2 flows on br-int/);

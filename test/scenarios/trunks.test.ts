@@ -241,6 +241,16 @@ describe("trunks", () => {
       await lab.waitConnected(pairs);
     });
 
+    it("get back either end of a patch that somebody deletes, which counts as a repair", async () => {
+      const repairs = () => here.agent.log().split(`Repaired a patch port of ${guest.bridge}`).length - 1;
+      expect(repairs(), "after the agent's own changes").to.equal(0);
+      for (const [before, end] of ["spt", "spi"].entries()) {
+        await here.vsctl(`del-port ${end}-${short(sub)}`);
+        await here.agent.until("the repair", () => repairs() === before + 1);
+        await lab.waitAnswers(subPeer, sub);
+      }
+    });
+
     it("come back after a restart of the switch", async () => {
       await here.vswitchd.kill();
       await here.startVswitchd();

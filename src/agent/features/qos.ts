@@ -4,16 +4,21 @@ import type { Host } from "../../model/host.js";
 import { same } from "../../model/same.js";
 import type { Meter, MeterChange, QosChange } from "../../model/shaping.js";
 import type { SwitchView } from "../../model/switch.js";
+import { SwitchError } from "../../openflow/errors.js";
 import type { Meters } from "../../openflow/meters.js";
 import { compileQosChanges } from "../../ovsdb/qos.js";
 import type { Part } from "../../pipeline/part.js";
 import { assignMeters, meterChanges, metersOf, qosPortEdits, type MeteredPort } from "../../pipeline/qos-meters.js";
 import { qosChanges, qosPortsOf, unusedQos } from "../../pipeline/qos-rows.js";
 import { qosParts } from "../../pipeline/qos.js";
-import type { Feature } from "../feature.js";
+import { pause } from "../../util/backoff.js";
+import type { Feature, FeatureEvents } from "../feature.js";
 import { Overtaken } from "../rows.js";
 import type { World } from "../world.js";
 import { PortLimits } from "./port-limits.js";
+
+/** The switch reports no change to a meter. One that is deleted shows by its flows, which go with it. */
+const CHECK_METERS_MS = 3000;
 
 export class Qos extends PortLimits implements Feature {
   /** What the rows and meters were last made right for. */
@@ -28,12 +33,17 @@ export class Qos extends PortLimits implements Feature {
   private refusals = "";
   /** The view in which unused rows and meters were last looked for. */
   private tidied: SwitchView | undefined;
+  /** Whether a meter has been seen to differ from what it should be. */
+  private suspect = false;
+  private readonly stopping = new AbortController();
 
   constructor(
     private readonly world: World,
+    private readonly events: FeatureEvents,
     private readonly meters: Pick<Meters, "dump" | "apply">,
   ) {
     super(world.mirror);
+    void this.watchMeters();
   }
 
   async beforeFlows(host: Host, intact: boolean): Promise<void> {
@@ -42,10 +52,13 @@ export class Qos extends PortLimits implements Feature {
     const concerned = qosPortsOf(host, this.limits);
     const physical = [...settings.bridges.mappings.values()].map((name) => view.bridges.get(name));
     const inputs = [view.qos, view.queues, physical, concerned];
-    if (!intact) this.onSwitch = undefined;
+    const { suspect } = this;
+    this.suspect = false;
+    if (!intact || suspect) this.onSwitch = undefined;
     if (this.onSwitch && same(inputs, this.settled)) return;
     this.settled = [];
     const onSwitch = (this.onSwitch ??= await this.meters.dump());
+    const edited = suspect ? this.countEdited(onSwitch) : 0;
     this.ours ??= new Set(onSwitch.keys());
     const ports = assignMeters(concerned, settings, onSwitch.keys());
 
@@ -54,6 +67,7 @@ export class Qos extends PortLimits implements Feature {
     await this.write(changes);
     if (!(await ovsdb.apply(edits, { wait: edits.length + changes.length > 0 }))) throw new Overtaken();
     await this.putMeters(ports, onSwitch);
+    if (edited > 0) this.events.repaired(`${edited} meters on ${settings.bridges.integration}`);
     this.flows = qosParts(settings.bridges.integration, ports, this.generation);
     this.settled = inputs;
     this.tidied = undefined;
@@ -71,6 +85,31 @@ export class Qos extends PortLimits implements Feature {
     await this.changeMeters(unused.map((id) => ({ kind: "delete", id })));
     for (const id of unused) this.ours?.delete(id);
     this.tidied = view;
+  }
+
+  stop(): void {
+    this.stopping.abort();
+  }
+
+  private async watchMeters(): Promise<void> {
+    const { signal } = this.stopping;
+    for (;;) {
+      await pause(CHECK_METERS_MS, signal);
+      if (signal.aborted) return;
+      if (this.onSwitch === undefined || this.wanted.size === 0) continue;
+      try {
+        if (this.countEdited(await this.meters.dump()) === 0) continue;
+        // Our own write may have crossed the dump, so the next pass reads the meters again.
+        this.suspect = true;
+        this.events.wake();
+      } catch (error) {
+        if (!(error instanceof SwitchError)) throw error;
+      }
+    }
+  }
+
+  private countEdited(onSwitch: ReadonlyMap<number, Meter | undefined>): number {
+    return meterChanges(this.wanted, onSwitch).filter(({ kind }) => kind === "modify").length;
   }
 
   private async write(changes: readonly QosChange[]): Promise<void> {

@@ -3,9 +3,9 @@
 import type { Host } from "../../model/host.js";
 import type { BridgeRow, RowChange, SwitchView } from "../../model/switch.js";
 import { trunksIn } from "../../neutron/trunks.js";
-import { orphanChanges, trunkBridgeName, trunkBridgesOf, trunkChanges } from "../../pipeline/trunks.js";
+import { orphanChanges, peerName, trunkBridgeName, trunkBridgesOf, trunkChanges } from "../../pipeline/trunks.js";
 import type { TrunkBridge } from "../../pipeline/trunks.js";
-import type { Feature } from "../feature.js";
+import type { Feature, FeatureEvents } from "../feature.js";
 import type { World } from "../world.js";
 import { TrunkReporter } from "./trunk-reporter.js";
 
@@ -23,12 +23,14 @@ export class Trunks implements Feature {
   private bridges: readonly TrunkBridge[] = [];
   /** By the uuid of the bridge. */
   private readonly vacancies = new Map<string, Vacancy>();
+  /** By the uuid of the bridge: the patch ports that it has had since we last wrote to it. */
+  private standing = new Map<string, ReadonlySet<string>>();
   /** Whether anything that the rows depend on has changed since they were last right. */
   private due = true;
 
   constructor(
     private readonly world: World,
-    private readonly wake: () => void,
+    private readonly events: FeatureEvents,
   ) {
     this.reporter = new TrunkReporter(world, () => this.touch());
     world.link.on("push", (push) => {
@@ -57,6 +59,7 @@ export class Trunks implements Feature {
       ...trunkChanges(bridge, this.reporter.answerFor(bridge), { integration, ports: mirror.cloud.ports }),
       ...(this.vacancies.get(bridge.row.uuid)?.over ? this.disposal(bridge.row) : []),
     ]);
+    const remade = this.findRemade(transactions);
     transactions.push(orphanChanges(integration, this.bridges));
     // One that is overtaken writes nothing, and the change that overtook it brings another pass.
     this.due = false;
@@ -66,11 +69,25 @@ export class Trunks implements Feature {
       this.due = true;
       throw error;
     }
+    for (const { row } of remade) this.events.repaired(`a patch port of ${row.name}`);
   }
 
   stop(): void {
     this.reporter.stop();
     for (const { timer } of this.vacancies.values()) clearTimeout(timer);
+  }
+
+  /** The bridges whose transactions bring back a patch port that somebody else has deleted. */
+  private findRemade(transactions: readonly (readonly RowChange[])[]): TrunkBridge[] {
+    const before = this.standing;
+    this.standing = new Map();
+    return this.bridges.filter(({ row, patches }, i) => {
+      const [changes = [], known = new Set<string>()] = [transactions[i], before.get(row.uuid)];
+      const names = patches.flatMap(({ name }) => [name, peerName(name)]);
+      const added = changes.flatMap((change) => (change.kind === "add-port" ? change.name : []));
+      if (changes.length === 0) this.standing.set(row.uuid, new Set([...known, ...names]));
+      return added.some((name) => known.has(name));
+    });
   }
 
   /** A guest may have come while this pass waited for the switch. */
@@ -101,6 +118,6 @@ export class Trunks implements Feature {
 
   private touch(): void {
     this.due = true;
-    this.wake();
+    this.events.wake();
   }
 }

@@ -20,7 +20,7 @@ describe("a trunk bridge without a guest", () => {
     const written: RowChange[] = [];
     const ovsdb = { view: {} as SwitchView, apply: async (changes: RowChange[]) => written.push(...changes) };
     const world = { settings, ovsdb, log: recordingLog(), link: new EventEmitter(), mirror: { cloud: {} } };
-    const trunks = new Trunks(world as unknown as World, () => undefined);
+    const trunks = new Trunks(world as unknown as World, { wake() {}, repaired() {} });
     const bridge = (name: string, ports: string[]): [string, BridgeRow] => {
       const rows = [name, ...ports].map(
         (port) => [port, { name: port, interfaces: [] } as unknown as PortRow] as const,
