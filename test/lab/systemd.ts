@@ -98,7 +98,7 @@ export class Systemd {
     const container = host.service("systemd", ["env", ...env, "bash", join(import.meta.dirname, "systemd-boot.sh")]);
     const children = `/proc/${container.start().pid}/task/${container.pid}/children`;
     await container.until("systemd to run", () => {
-      this.init = Number(readFileSync(children, "utf8"));
+      this.init = container.running ? Number(readFileSync(children, "utf8")) : 0;
       return existsSync(this.path("/run/systemd/private"));
     });
     await container.until(

@@ -356,7 +356,9 @@ describe("plugging", () => {
 
     it("may come before the device exists", async () => {
       const [port] = await host.ports(network, 1, { groups: [group], fields: nova.instance() });
-      await host.vsctl("", ...lab.plugClause(port!));
+      // Open vSwitch 4's ovs-vsctl fails if it waits to hear that the device is missing.
+      await host.vsctl("--no-wait", ...lab.plugClause(port!));
+      await host.vsctl(`wait-until Interface ${lab.deviceOf(port!)} ofport=-1`);
       await reportsFlushed(bystander, nova);
       expect(nova.events(port!)).to.deep.equal([]);
       const guest = await lab.Guest.boot(host, port!);
