@@ -32,7 +32,7 @@ export async function measureForwarding(
   for (const [path, to] of Object.entries(targets)) {
     progress(`forwarding ${path}`);
     await lab.waitAnswers(from, to);
-    for (let run = 0; run < runs; run++) {
+    for (let run = 0; run < 3 * runs; run++) {
       await from.host.appctl("revalidator/purge");
       await from.host.appctl("dpctl/flush-conntrack");
       const seconds = Number(await from.run("/usr/bin/python3 -IS -c", CONNECTOR, to.ip));

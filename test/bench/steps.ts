@@ -9,6 +9,8 @@ import type { Talkers } from "./workload.js";
 export const RESTART = ["Process start to stale cookies gone", "s"] as const;
 export const RESTART_SERVER = ["neutron-server's processor time for that restart", "s"] as const;
 export const MARKED = ["All plugged at once, until all are marked installed", "s"] as const;
+export const PLUG = ["Plug to first packet", "s"] as const;
+export const RULE = ["New rule to first packet", "s"] as const;
 export const FLOWS = ["Flows on br-int"] as const;
 export const MEMORY = ["Memory, children included", "MiB"] as const;
 const IDLE_SECONDS = 40;
@@ -115,11 +117,11 @@ export async function measureChanges(talkers: Talkers, add: Column, options: Opt
     // Uneven, so that no polling interval is favoured.
     await lab.sleep(300 + 410 * run);
     await client.plug();
-    add(["Plug to first packet", "s"], await firstAnswer(talkers, options));
+    add(PLUG, await firstAnswer(talkers, options));
     await client.waitStatus("ACTIVE", { seconds: options.limit });
     await lab.sleep(500);
     const rule = await lab.cloud.rule(group, { ...opening, remote_group_id: "self" });
-    add(["New rule to first packet", "s"], await firstAnswer(talkers, options, lab.CLOSED_PORT));
+    add(RULE, await firstAnswer(talkers, options, lab.CLOSED_PORT));
     await lab.cloud.delete("security-group-rules", rule);
     await lab.waitBlocked(client, server, { port: lab.CLOSED_PORT, seconds: options.limit });
   }

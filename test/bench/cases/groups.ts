@@ -1,7 +1,7 @@
 // A group with many rules, and a remote group with many members, and whether other work has to wait for them.
 import * as lab from "../../lab/index.js";
 import { lowAddress, makePorts, makeRules } from "../copies.js";
-import { measureFloor } from "../floor.js";
+import { measureFloor, RESTART_FLOOR } from "../floor.js";
 import { type Options, progress } from "../options.js";
 import { type Column, Sheet } from "../sheet.js";
 import { measureStall, SAMPLED } from "../stalls.js";
@@ -34,7 +34,7 @@ async function measureSyncs(bystanders: Talkers, remotes: lab.Resource[], add: C
   const { host } = bystanders.client;
   await steps.measureRestarts(host, add, options, "holdfast");
   add(steps.FLOWS, await host.countFlows("br-int"));
-  for (const { seconds } of await measureFloor(host, options, remotes)) add(["The floor of a restart", "s"], seconds);
+  for (const { seconds } of await measureFloor(host, options, remotes)) add(RESTART_FLOOR, seconds);
 
   progress("fairness");
   host.proxy.sent.length = host.proxy.received.length = 0;

@@ -1,6 +1,6 @@
 // One host under holdfast, as its ports grow in number.
 import * as lab from "../../lab/index.js";
-import { measureChangeFloor, measureFloor } from "../floor.js";
+import { measureChangeFloors, measureFloor, PLUG_FLOOR, RESTART_FLOOR, RULE_FLOOR } from "../floor.js";
 import { type Options, progress } from "../options.js";
 import { type Column, median, Sheet } from "../sheet.js";
 import { measureStall, SAMPLED } from "../stalls.js";
@@ -58,12 +58,13 @@ export async function growth(options: Options): Promise<Sheet> {
     await steps.measureRestarts(host, add, options, "holdfast");
     await steps.measureChanges(talkers, add, options);
     await steps.measureIdle(host, add);
-    const floor = (await measureFloor(host, options)).map(({ seconds }) => seconds);
-    for (let run = 1; run < 2 * options.runs; run++)
-      add(["The floor of a plug or a rule", "s"], await measureChangeFloor(talkers));
-    for (const seconds of floor) add(["The floor of a restart", "s"], seconds);
-    const restarts = sheet.rows.find(({ title }) => title === steps.RESTART[0])!.samples[sheet.columns.at(-1)!]!;
-    add(["A restart over its floor"], median(restarts) / median(floor));
+    for (const { seconds } of await measureFloor(host, options)) add(RESTART_FLOOR, seconds);
+    await measureChangeFloors(talkers, add, options);
+    const latest = ([title]: readonly string[]) =>
+      median(sheet.rows.find((row) => row.title === title)!.samples[sheet.columns.at(-1)!]!);
+    add(["A restart over its floor"], latest(steps.RESTART) / latest(RESTART_FLOOR));
+    add(["A plug over its floor"], latest(steps.PLUG) / latest(PLUG_FLOOR));
+    add(["A rule over its floor"], latest(steps.RULE) / latest(RULE_FLOOR));
     await restartUnderWatch(host, talkers, add, options);
   }
 
