@@ -124,6 +124,14 @@ export class AmqpProxy {
     return this.sent.filter((message) => message.method === method);
   }
 
+  /** Returns a function that lists the agent's reports of this port from now on. */
+  followReports({ id }: { id: string }): () => string[] {
+    const known = this.calls("update_device_list").length;
+    const ways = ({ args }: Message) =>
+      ["down", "up"].filter((way) => (args[`devices_${way}`] as string[]).includes(id));
+    return () => this.calls("update_device_list").slice(known).flatMap(ways);
+  }
+
   hold(choice: Choice): Trap {
     return this.set(new Trap(choice));
   }

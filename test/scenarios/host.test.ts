@@ -134,14 +134,7 @@ describe("a host beside the Python agent's", () => {
     await lab.waitAnswers(guest!, second!);
     expect([await guest!.tag(), await here.flows("br-other")]).to.deep.equal([NaN, flows]);
 
-    const known = here.proxy.calls("update_device_list").length;
-    const reports = () =>
-      here.proxy
-        .calls("update_device_list")
-        .slice(known)
-        .flatMap(({ args }) =>
-          ["down", "up"].filter((way) => (args[`devices_${way}`] as string[]).includes(guest!.id)),
-        );
+    const reports = here.proxy.followReports(guest!);
     await here.vsctl(`del-port ${guest!.device}`, ...lab.plugClause(guest!.port, plug));
     await here.agent.until("a down and an up report", () => /down,.*up/.test(reports().join()));
     await guest!.waitStatus("ACTIVE");

@@ -226,14 +226,7 @@ describe("trunks", () => {
 
     it("report the parent down and up when the guest is plugged again in one transaction", async () => {
       const { port } = guest.parent;
-      const known = here.proxy.calls("update_device_list").length;
-      const reports = () =>
-        here.proxy
-          .calls("update_device_list")
-          .slice(known)
-          .flatMap(({ args }) =>
-            ["down", "up"].filter((way) => (args[`devices_${way}`] as string[]).includes(port.id)),
-          );
+      const reports = here.proxy.followReports(port);
       await cloud.waitStatus([port], "ACTIVE");
       await here.vsctl(`del-port ${guest.device}`, ...guest.plugClause);
       await here.agent.until("a down and an up report", () => /down,.*up/.test(reports().join()));
