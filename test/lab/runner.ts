@@ -91,5 +91,5 @@ await Promise.all(
 );
 
 for (const title of failures) console.log(`FAILED ${title}`);
-console.log(`${passed} passed, ${failures.length} failed, on Node.js ${process.version}`);
+console.log(`On Node.js ${process.version}:\n${passed} passed, ${failures.length} failed`);
 process.exitCode = failures.length === 0 && passed > 0 ? 0 : 1;
