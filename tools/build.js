@@ -1,5 +1,5 @@
 // Bundles src and its libraries into dist. Loading them as hundreds of files would take a third of a restart.
-import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import process from "node:process";
 import { build } from "esbuild";
@@ -39,7 +39,11 @@ const licences = [...new Set(libraries)].sort().map(licenceOf);
 
 const stale = existsSync(outdir) ? readdirSync(outdir).map((name) => path.join(outdir, name)) : [];
 mkdirSync(outdir, { recursive: true });
-for (const { path: file, contents } of outputFiles)
-  writeFileSync(file, contents, { mode: file.endsWith("/main.js") ? 0o755 : 0o644 });
-for (const file of stale) if (!outputFiles.some((output) => output.path === file)) rmSync(file, { recursive: true });
+for (const { path: file, contents } of outputFiles) {
+  // A lab may be starting an agent from the last build, and must not read half a file.
+  writeFileSync(`${file}.new`, contents, { mode: file.endsWith("/main.js") ? 0o755 : 0o644 });
+  renameSync(`${file}.new`, file);
+}
+for (const file of stale)
+  if (!outputFiles.some((output) => output.path === file)) rmSync(file, { recursive: true, force: true });
 writeFileSync(path.join(outdir, "../LICENSES.txt"), `${licences.join(`\n\n${"-".repeat(80)}\n\n`)}\n`);
