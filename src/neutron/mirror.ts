@@ -145,9 +145,11 @@ export class Mirror extends EventEmitter<{ change: [] }> {
         if (event === "deleted") this.stores.groups.ruleDeleted(object.id);
         else this.stores.groups.ruleUpdated(object);
       } else if (event === "deleted") store.deleted(object.id);
+      // A policy is pushed with the revision from before its rule changed, so an older reply would pass for as new.
+      else if (type === "QosPolicy") store.doubt(object.id);
       else {
         store.updated(object);
-        this.followUp(type, object);
+        if (type === "Network") this.followSegments(object);
       }
     }
     this.settle();
@@ -195,13 +197,8 @@ export class Mirror extends EventEmitter<{ change: [] }> {
     }
   }
 
-  /** Two pushes do not tell the whole story. */
-  private followUp(type: string, { id, fields }: Primitive): void {
-    const { policies } = this.stores;
-    // A policy is pushed as it was read before its rule changed, so its revision cannot be trusted.
-    if (type === "QosPolicy" && policies.tracked.has(id)) void policies.queue.refresh([id], "urgent");
-    if (type !== "Network") return;
-    // A new segmentation id is pushed with the network alone, though each of its ports holds a copy.
+  /** A new segmentation id is pushed with the network alone, though each of its ports holds a copy. */
+  private followSegments({ id, fields }: Primitive): void {
     const ports = [...this.cloud.ports.values()].flatMap((answer) => {
       const port = lastGood(answer);
       return port?.networkId === id && port.segments.has(this.host) ? port : [];

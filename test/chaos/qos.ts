@@ -70,7 +70,10 @@ export class Qos implements Feature {
       for (const gauge of gauges) gauge.stop();
       const faulty = (what: string, find: (shaped: Shaped) => Arrival[]): string[] =>
         this.shaped.flatMap((shaped) =>
-          find(shaped).map(({ sent }) => `${what}: ${new Date(sent).toISOString().slice(11)} ${shaped.site.host.name}`),
+          find(shaped).map(
+            ({ sent, mark }) =>
+              `${what}: ${new Date(sent).toISOString().slice(11)} ${shaped.site.host.name}, DSCP ${mark}`,
+          ),
         );
       const over = faulty("over the limit", ({ site, gauge }) =>
         overLimit(gauge.arrivals.filter(({ sent }) => !this.stage.isExcused([site], sent))),

@@ -33,7 +33,12 @@ export abstract class Store {
   updated(object: Primitive): void {
     if (this.context.ledger.admit(object.id, object.revision)) this.take(object);
     // Only the server can tell a late copy from a new object under the old id.
-    else if (this.tracked.has(object.id) && this.context.ledger.isDeleted(object.id)) this.askAgain(object.id);
+    else if (this.context.ledger.isDeleted(object.id)) this.doubt(object.id);
+  }
+
+  /** For a push that says no more than that something has changed. */
+  doubt(id: Uuid): void {
+    if (this.tracked.has(id)) this.askAgain(id);
   }
 
   deleted(id: Uuid): void {

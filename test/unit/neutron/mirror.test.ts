@@ -1,5 +1,6 @@
 import { expect } from "chai";
 import { CallTimeout, LinkLost, RemoteError } from "../../../src/messaging/session.js";
+import { lastGood } from "../../../src/model/cloud.js";
 import type { Uuid } from "../../../src/model/values.js";
 import { Ledger, REMEMBERED } from "../../../src/neutron/mirror/ledger.js";
 import { FakeServer } from "../support/fake-server.js";
@@ -179,6 +180,34 @@ describe("the mirror", () => {
   });
 
   describe("in a race", () => {
+    it("never goes back to a policy's older rules, though a push has the revision from before its change", async () => {
+      const policy = uuid(0xd0001);
+      const marks: unknown[] = [];
+      const remark = (dscp_mark: number) => {
+        server.put(make.qosPolicy(policy, { QosDscpMarkingRule: { dscp_mark } }));
+        const { objects, ...push } = rig.pushes.pop()!;
+        const object = objects[0] as make.Versioned;
+        const revision_number = (make.dataOf(object).revision_number as number) - 1;
+        rig.mirror.push({ ...push, objects: [make.withFields(object, { revision_number })] });
+      };
+      rig = new Rig(server, { qos: true });
+      rig.mirror.on("change", () => {
+        const [rule] = lastGood(rig.mirror.cloud.qosPolicies.get(policy))?.rules ?? [];
+        if (rule?.kind === "dscp" && rule.mark !== marks.at(-1)) marks.push(rule.mark);
+      });
+      server.put(make.network(make.NETWORK_ID));
+      server.update(MINE, { qos_policy_id: policy });
+      remark(8);
+      await rig.start(MINE);
+
+      remark(10);
+      const pull = await rig.hold("QosPolicy");
+      remark(12);
+      pull.reply();
+      await rig.answer();
+      expect(marks).to.deep.equal([8, 10, 12]);
+    });
+
     const begin = (what: string) => {
       rig.pushes.length = 0;
       rig.mirror.want(new Set([MINE, NEW]));
