@@ -6,6 +6,7 @@ import { cookieText, flowText, matchText, type Flow, type Match } from "../openf
 import { FlowRejected } from "../openflow/ofctl.js";
 import type { DesiredBridge, OwnedFlow } from "../pipeline/desired.js";
 import type { Owner } from "../pipeline/part.js";
+import { mapInTurns } from "../util/turns.js";
 import type { Watch, World } from "./world.js";
 
 /** The switch refused one owner's flow, and so changed nothing. */
@@ -125,10 +126,11 @@ export class Bridge {
   async audit(): Promise<void> {
     const { installed } = this;
     if (installed === undefined) return;
-    const texts = Array.from(installed.values(), (flow) => flowText(flow, this.cookie));
+    const flows = [...installed.values()];
     const changing = (this.sentDuringAudit = new Set(this.sending));
     this.suspect = false;
     try {
+      const texts = await mapInTurns(flows, (flow) => flowText(flow, this.cookie));
       const { missing, extra } = await this.world.ofctl.diff(this.name, texts, { changing });
       if (installed !== this.installed) return;
       const ours = extra.filter(({ cookie }) => cookie === this.cookie).length;
@@ -196,7 +198,7 @@ export class Bridge {
     flows: readonly OwnedFlow[],
     after: readonly string[],
   ): Promise<number> {
-    const adds = flows.map((flow) => `add ${flowText(flow, this.cookie)}`);
+    const adds = await mapInTurns(flows, (flow) => `add ${flowText(flow, this.cookie)}`);
     this.changesSeen = 0;
     try {
       await this.world.ofctl.bundle(this.name, before.concat(adds, after, this.forgotten));

@@ -7,12 +7,12 @@ import { isStructural } from "../pipeline/compile.js";
 import { Desired } from "../pipeline/desired.js";
 import type { Part } from "../pipeline/part.js";
 import { Reg } from "../pipeline/tables.js";
-import { nextTurn } from "../util/backoff.js";
+import { nextTurn } from "../util/turns.js";
 import { Bridge, OwnerRejected } from "./bridge.js";
 import type { World } from "./world.js";
 
 /** A few tens of milliseconds' worth. */
-const COMPILATIONS_PER_TURN = 300;
+const COMPILATIONS_PER_TURN = 100;
 
 export interface FlowsEvents {
   readonly wake: () => void;

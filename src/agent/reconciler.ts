@@ -6,7 +6,7 @@ import type { Obstacle } from "../model/wiring.js";
 import { SwitchError } from "../openflow/ofctl.js";
 import { compileHost, ownersBehind } from "../pipeline/compile.js";
 import { innerOfport, patchFor } from "../pipeline/patches.js";
-import { nextTurn } from "../util/backoff.js";
+import { nextTurn } from "../util/turns.js";
 import type { Bridge } from "./bridge.js";
 import type { Departures } from "./departures.js";
 import type { Feature } from "./feature.js";

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { closeSync, openSync, readlinkSync, unlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import path from "node:path";
-import { nextTurn } from "../util/backoff.js";
+import { nextTurn } from "../util/turns.js";
 import { codeOf, messageOf } from "../util/errors.js";
 import { FlowRejected, SwitchError } from "./errors.js";
 

@@ -28,8 +28,3 @@ export function pause(ms: number, signal?: AbortSignal): Promise<void> {
     }
   });
 }
-
-/** Resolves after the input and the timers that are due have had their turn. */
-export function nextTurn(): Promise<void> {
-  return new Promise((resolve) => setImmediate(resolve));
-}

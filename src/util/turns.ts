@@ -1,0 +1,17 @@
+// Long work gives way to heartbeats and keep-alives.
+
+const ITEMS_PER_TURN = 4096;
+
+/** Resolves after the input and the timers that are due have had their turn. */
+export function nextTurn(): Promise<void> {
+  return new Promise((resolve) => setImmediate(resolve));
+}
+
+/** Like `map`, for a list as long as a full host's flows. */
+export async function mapInTurns<T, R>(items: readonly T[], change: (item: T) => R): Promise<R[]> {
+  const results: R[] = [];
+  for (const item of items) {
+    if (results.push(change(item)) % ITEMS_PER_TURN === 0) await nextTurn();
+  }
+  return results;
+}

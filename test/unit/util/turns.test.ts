@@ -1,0 +1,20 @@
+import { expect } from "chai";
+import { mapInTurns } from "../../../src/util/turns.js";
+
+describe("mapping in turns", () => {
+  async function map(length: number) {
+    let gaveWay = false;
+    setImmediate(() => (gaveWay = true));
+    const items = Array.from({ length }, (_, index) => index);
+    expect(await mapInTurns(items, String)).to.deep.equal(items.map(String));
+    return gaveWay;
+  }
+
+  it("gives way during a long list, and keeps its order", async () => {
+    expect(await map(10_000)).to.equal(true);
+  });
+
+  it("costs a short list no turn", async () => {
+    expect(await map(100)).to.equal(false);
+  });
+});
