@@ -3,6 +3,7 @@ import * as lab from "../lab/index.js";
 import { type Options, progress } from "./options.js";
 import type { Column } from "./sheet.js";
 
+const BRIDGES = ["br-int", "br-provider"];
 const CONNECTIONS = 1000;
 /** One after another, so each waits for the switch's handling of its first packet. Prints the seconds. */
 const CONNECTOR = `
@@ -23,27 +24,52 @@ async function megabits(from: lab.Machine, to: lab.Machine): Promise<number> {
   return report.end.sum_received.bits_per_second / 1e6;
 }
 
+/** An agent's flows, and the column that their figures go to. */
+export interface Pipeline {
+  install: () => Promise<void>;
+  add: Column;
+}
+
+/** Stops the agent, and keeps a copy of what it has installed. */
+export async function savePipeline(host: lab.Host, name: string, add: Column): Promise<Pipeline> {
+  await host.agent.stop();
+  const fileOf = (bridge: string) => `${host.runDir}/${name}-${bridge}.flows`;
+  for (const bridge of BRIDGES) {
+    await host.sh(`ovs-ofctl -O OpenFlow13 --no-stats --no-names dump-flows ${bridge} >${fileOf(bridge)}`);
+  }
+  const install = async () => {
+    for (const bridge of BRIDGES) await host.ofctl(`--bundle replace-flows ${bridge} ${fileOf(bridge)}`);
+  };
+  return { install, add };
+}
+
+async function measurePath(path: string, from: lab.Guest, to: lab.Machine, add: Column): Promise<void> {
+  await lab.waitAnswers(from, to);
+  await from.host.appctl("revalidator/purge");
+  await from.host.appctl("dpctl/flush-conntrack");
+  const seconds = Number(await from.run("/usr/bin/python3 -IS -c", CONNECTOR, to.ip));
+  add([`${path}: time for a new TCP connection`, "µs"], (seconds * 1e6) / CONNECTIONS);
+  const cached = (await from.host.appctl("dpctl/dump-flows")).split("\n").filter((flow) => /\(0x0800\)/.test(flow));
+  add([`${path}: datapath flows after ${CONNECTIONS} of them`], cached.length);
+  // A flow that sends packets through conntrack, weighed by the packets that it has seen.
+  const packets = (flows: string[]) => flows.reduce((sum, flow) => sum + Number(/packets:(\d+)/.exec(flow)![1]), 0);
+  const passes = packets(cached.flatMap((flow) => flow.match(/\bct\(/g)?.map(() => flow) ?? []));
+  add([`${path}: conntrack passes for each connection`], passes / CONNECTIONS);
+  add([`${path}: time for a gigabit of one TCP stream`, "ms"], 1e6 / (await megabits(from, to)));
+}
+
+/** The pipelines take turns, because the machine's speed drifts by more than they differ. */
 export async function measureForwarding(
   from: lab.Guest,
   targets: Record<string, lab.Machine>,
-  add: Column,
+  pipelines: readonly Pipeline[],
   { runs }: Options,
 ): Promise<void> {
-  for (const [path, to] of Object.entries(targets)) {
-    progress(`forwarding ${path}`);
-    await lab.waitAnswers(from, to);
-    for (let run = 0; run < 3 * runs; run++) {
-      await from.host.appctl("revalidator/purge");
-      await from.host.appctl("dpctl/flush-conntrack");
-      const seconds = Number(await from.run("/usr/bin/python3 -IS -c", CONNECTOR, to.ip));
-      add([`${path}: time for a new TCP connection`, "µs"], (seconds * 1e6) / CONNECTIONS);
-      const cached = (await from.host.appctl("dpctl/dump-flows")).split("\n").filter((flow) => /\(0x0800\)/.test(flow));
-      add([`${path}: datapath flows after ${CONNECTIONS} of them`], cached.length);
-      // A flow that sends packets through conntrack, weighed by the packets that it has seen.
-      const packets = (flows: string[]) => flows.reduce((sum, flow) => sum + Number(/packets:(\d+)/.exec(flow)![1]), 0);
-      const passes = packets(cached.flatMap((flow) => flow.match(/\bct\(/g)?.map(() => flow) ?? []));
-      add([`${path}: conntrack passes for each connection`], passes / CONNECTIONS);
-      add([`${path}: time for a gigabit of one TCP stream`, "ms"], 1e6 / (await megabits(from, to)));
+  for (let run = 1; run <= 3 * runs; run++) {
+    progress(`forwarding, run ${run}`);
+    for (const { install, add } of pipelines) {
+      await install();
+      for (const [path, to] of Object.entries(targets)) await measurePath(path, from, to, add);
     }
   }
 }

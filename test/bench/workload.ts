@@ -65,7 +65,7 @@ export async function clear(host: lab.Host): Promise<void> {
   await host.agent.kill();
   await host.vsctl("--if-exists del-br br-int -- --if-exists del-br br-tun -- --if-exists del-port phy-br-provider");
   await host.ofctl("del-flows br-provider");
-  await lab.cloud.database.sql("update ports set status = 'DOWN'");
+  await lab.cloud.database.write("update ports set status = 'DOWN'");
 }
 
 /**
@@ -86,7 +86,7 @@ export async function skipReports(host: lab.Host, ports: readonly lab.Port[]): P
       return ["--", "set", "Interface", device, `external_ids:holdfast-reported="${note}"`];
     });
     await host.vsctl("", ...notes);
-    await lab.cloud.database.sql(
+    await lab.cloud.database.write(
       `update ports set status = 'ACTIVE' where id in (${batch.map(({ id }) => `'${id}'`)})`,
     );
   }

@@ -1,6 +1,6 @@
 // One host under holdfast, as its ports grow in number.
 import * as lab from "../../lab/index.js";
-import { measureChangeFloors, measureFloor, PLUG_FLOOR, RESTART_FLOOR, RULE_FLOOR } from "../floor.js";
+import { CHANGE_FLOOR, measureChangeFloor, measureFloor, RESTART_FLOOR } from "../floor.js";
 import { type Options, progress } from "../options.js";
 import { type Column, median, Sheet } from "../sheet.js";
 import { measureStall, SAMPLED } from "../stalls.js";
@@ -59,18 +59,18 @@ export async function growth(options: Options): Promise<Sheet> {
     await steps.measureChanges(talkers, add, options);
     await steps.measureIdle(host, add);
     for (const { seconds } of await measureFloor(host, options)) add(RESTART_FLOOR, seconds);
-    await measureChangeFloors(talkers, add, options);
+    for (let run = 1; run < 2 * options.runs; run++) add(CHANGE_FLOOR, await measureChangeFloor(talkers));
     const latest = ([title]: readonly string[]) =>
       median(sheet.rows.find((row) => row.title === title)!.samples[sheet.columns.at(-1)!]!);
     add(["A restart over its floor"], latest(steps.RESTART) / latest(RESTART_FLOOR));
-    add(["A plug over its floor"], latest(steps.PLUG) / latest(PLUG_FLOOR));
-    add(["A rule over its floor"], latest(steps.RULE) / latest(RULE_FLOOR));
+    add(["A plug over its floor"], latest(steps.PLUG) / latest(CHANGE_FLOOR));
+    add(["A rule over its floor"], latest(steps.RULE) / latest(CHANGE_FLOOR));
     await restartUnderWatch(host, talkers, add, options);
   }
 
   progress("the same without port security");
   const unfiltered = `port_id not in ('${talkers.client.id}', '${talkers.server.id}')`;
-  await lab.cloud.database.sql(`
+  await lab.cloud.database.write(`
     update portsecuritybindings set port_security_enabled = false where ${unfiltered};
     delete from securitygroupportbindings where ${unfiltered}`);
   await restartUnderWatch(host, talkers, sheet.column("Without port security"), options);

@@ -1,7 +1,7 @@
 // One full host under each agent in turn.
 import * as lab from "../../lab/index.js";
 import { measureFloor } from "../floor.js";
-import { IPERF_PORT, measureForwarding } from "../forwarding.js";
+import { IPERF_PORT, measureForwarding, type Pipeline, savePipeline } from "../forwarding.js";
 import { type Options, progress, withinLimit } from "../options.js";
 import { type Column, Sheet } from "../sheet.js";
 import * as steps from "../steps.js";
@@ -38,21 +38,33 @@ export async function host(options: Options): Promise<Sheet> {
 
     await steps.measureChanges(talkers, add, options);
     await steps.measureRestarts(host, add, options);
-    await measureForwarding(client, { "Guest to guest": server, "Guest to VLAN": outside }, add, options);
   }
 
   const sheet = new Sheet(`A host with ${options.ports} ports`);
   const python = options.python && sheet.column("Python agent");
-  await measure("holdfast", sheet.column("holdfast"));
+  const holdfast = sheet.column("holdfast");
+  await measure("holdfast", holdfast);
   const floor = sheet.column("Floor");
   for (const { seconds, serverSeconds } of await measureFloor(host, options)) {
     floor(steps.RESTART, seconds);
     floor(steps.RESTART_SERVER, serverSeconds);
   }
+  const pipelines: Pipeline[] = [];
   if (python) {
-    await withinLimit(() => measure("python", python));
+    await withinLimit(async () => {
+      await measure("python", python);
+      pipelines.push(await savePipeline(host, "python", python));
+    });
     sheet.ratios.push({ title: "Times less", of: "Python agent", to: "holdfast" });
   }
   sheet.ratios.push({ title: "Over the floor", of: "holdfast", to: "Floor" });
+
+  // A take-over keeps the local VLANs and the ofports, so that either agent's flows fit the host.
+  await host.agent.stop();
+  host.startAgent("holdfast");
+  await lab.waitInSync(host);
+  pipelines.push(await savePipeline(host, "holdfast", holdfast));
+  await steps.quiet([host], options);
+  await measureForwarding(client, { "Guest to guest": server, "Guest to VLAN": outside }, pipelines, options);
   return sheet;
 }
