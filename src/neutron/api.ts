@@ -43,7 +43,8 @@ export interface NeutronApi {
   listObjects(type: ObjectType, filter: Filter): Promise<readonly Primitive[]>;
 }
 
-export const PORTS_PER_PULL = 250;
+/** A reply is read in one turn, which heartbeats wait for, at about half a millisecond a port. */
+export const PORTS_PER_PULL = 125;
 
 /** `direct` is for hardware offload. */
 const VNIC_TYPES = ["normal", "direct"];

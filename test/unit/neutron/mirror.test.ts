@@ -71,7 +71,7 @@ describe("the mirror", () => {
       await rig.start(...ports);
       const batches = rig.pulls.filter(({ what }) => what === "Port").map(({ ids }) => ids);
       expect(batches.flat().sort()).to.deep.equal([OTHER, ...ports]);
-      expect(batches.map((ids) => ids.length)).to.deep.equal([250, 250, 100, 1]);
+      expect(batches.map((ids) => ids.length)).to.deep.equal([125, 125, 125, 125, 101]);
       expect(rig.members(REMOTE)).to.have.length(601);
     });
 
@@ -284,14 +284,14 @@ describe("the mirror", () => {
       expect(rig.mirror.fresh).to.equal(true);
     });
 
-    it("halves a batch that timed out, and keeps what it has", async () => {
+    it("halves a batch that timed out, keeps what it has, and lets the batches grow again", async () => {
       rig.mirror.want(new Set(range(100, 500)));
       void rig.mirror.resync();
       (await rig.hold("Port")).reply();
       (await rig.hold("Port")).fail(new CallTimeout("no reply"));
       await timers.advance(200).then(() => rig.answer());
       expect(asked().filter((pull) => pull.startsWith("Port"))).to.deep.equal(
-        [250, 250, 125, 125].map((n) => `Port ${n}`),
+        [125, 125, 63, 79, 99, 124, 10].map((n) => `Port ${n}`),
       );
     });
 
