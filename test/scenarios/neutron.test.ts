@@ -8,7 +8,7 @@ import type { Ip, Uuid } from "../../src/model/values.js";
 import { isRpcFailure, PLUGIN_TOPIC } from "../../src/neutron/api.js";
 import { probeServer, ServerLink, withServer } from "../../src/neutron/link.js";
 import { Mirror } from "../../src/neutron/mirror.js";
-import { AmqpProxy, type Fields, type Network, useCloud, waitFor } from "../lab/index.js";
+import { AmqpProxy, pushOf, type Fields, type Network, useCloud, waitFor } from "../lab/index.js";
 import { HOST, LOCAL_IP, recordingLog, settingsWith } from "../unit/support/settings.js";
 
 const PEER_IP = "198.51.100.2" as Ip;
@@ -241,6 +241,8 @@ describe("the link to neutron-server, and the mirror", () => {
   });
 
   it("says so when the server stops answering, and goes on when it is back", async () => {
+    // The push of its creation could arrive after the stop, and describe the port in the server's place.
+    const pushes = here.proxy.hold(pushOf("Port"));
     const port = await cloud.port(network);
     cloud.server.service.signalAll("SIGSTOP");
     try {
@@ -253,5 +255,6 @@ describe("the link to neutron-server, and the mirror", () => {
     }
     await waitFor("the port", () => here.link.state.kind === "ready" && here.mirror.fresh && here.mirror.complete);
     expect(lastGood(here.ports.get(idOf(port)))?.mac).to.equal(port.mac_address);
+    pushes.release();
   });
 });
