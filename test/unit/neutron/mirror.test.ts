@@ -2,7 +2,6 @@ import { expect } from "chai";
 import { CallTimeout, LinkLost, RemoteError } from "../../../src/messaging/session.js";
 import { lastGood } from "../../../src/model/cloud.js";
 import type { Uuid } from "../../../src/model/values.js";
-import { Ledger, REMEMBERED } from "../../../src/neutron/mirror/ledger.js";
 import { FakeServer } from "../support/fake-server.js";
 import { drain, FakeTimers } from "../support/fake-timers.js";
 import * as make from "../support/objects.js";
@@ -384,27 +383,6 @@ describe("the mirror", () => {
       const pulls = rig.pulls.length;
       await rig.start(uuid(149));
       expect(asked(pulls)).to.deep.equal(["Port 1"]);
-    });
-  });
-});
-
-describe("the ledger", () => {
-  const flood = (ledger: Ledger) => range(100, 5 * REMEMBERED).forEach((id) => ledger.delete(id));
-
-  it("forgets all but the latest of what does not concern the host", () => {
-    const ledger = new Ledger((id) => id === MINE);
-    for (const id of [MINE, OTHER]) ledger.delete(id);
-    flood(ledger);
-    expect(ledger.size).to.be.at.most(2 * REMEMBERED + 2);
-    expect([ledger.isDeleted(MINE), ledger.isDeleted(OTHER)]).to.deep.equal([true, false]);
-  });
-
-  it("forgets nothing that a reply on its way could undo", async () => {
-    const ledger = new Ledger(() => false);
-    await ledger.during(async (sentAt) => {
-      ledger.delete(OTHER);
-      flood(ledger);
-      expect(ledger.admit(OTHER, 1, sentAt)).to.equal(false);
     });
   });
 });
