@@ -5,7 +5,7 @@ import { openSession } from "../../src/messaging/session.js";
 import { createApi } from "../../src/neutron/api.js";
 import * as lab from "../lab/index.js";
 import type { Options } from "./options.js";
-import { serverSeconds, timed } from "./steps.js";
+import { saveFlows, serverSeconds, timed } from "./steps.js";
 import type { Talkers } from "./workload.js";
 
 export const RESTART_FLOOR = ["The floor of a restart", "s"] as const;
@@ -21,8 +21,7 @@ export async function measureFloor(host: lab.Host, { runs }: Options, remoteGrou
   const bound = `ml2_port_bindings where host = '${host.name}'`;
   const ports = await column(`select port_id from ${bound}`);
   const groups = await column(`select distinct security_group_id from securitygroupportbindings natural join ${bound}`);
-  const file = `${host.runDir}/flows`;
-  await host.sh(`ovs-ofctl -O OpenFlow13 --no-stats --no-names dump-flows br-int >${file}`);
+  const file = await saveFlows(host, "br-int", "floor");
 
   const samples: { seconds: number; serverSeconds: number }[] = [];
   for (let run = 0; run < runs; run++) {

@@ -2,6 +2,7 @@
 import * as lab from "../lab/index.js";
 import { type Options, progress } from "./options.js";
 import type { Column } from "./sheet.js";
+import { saveFlows } from "./steps.js";
 
 const BRIDGES = ["br-int", "br-provider"];
 const CONNECTIONS = 1000;
@@ -33,12 +34,10 @@ export interface Pipeline {
 /** Stops the agent, and keeps a copy of what it has installed. */
 export async function savePipeline(host: lab.Host, name: string, add: Column): Promise<Pipeline> {
   await host.agent.stop();
-  const fileOf = (bridge: string) => `${host.runDir}/${name}-${bridge}.flows`;
-  for (const bridge of BRIDGES) {
-    await host.sh(`ovs-ofctl -O OpenFlow13 --no-stats --no-names dump-flows ${bridge} >${fileOf(bridge)}`);
-  }
+  const files = new Map<string, string>();
+  for (const bridge of BRIDGES) files.set(bridge, await saveFlows(host, bridge, name));
   const install = async () => {
-    for (const bridge of BRIDGES) await host.ofctl(`--bundle replace-flows ${bridge} ${fileOf(bridge)}`);
+    for (const [bridge, file] of files) await host.ofctl(`--bundle replace-flows ${bridge} ${file}`);
   };
   return { install, add };
 }

@@ -21,6 +21,13 @@ export async function timed(work: () => Promise<unknown>): Promise<number> {
   return (performance.now() - began) / 1000;
 }
 
+/** Returns the path of a file that `ovs-ofctl` can install again. */
+export async function saveFlows(host: lab.Host, bridge: string, name: string): Promise<string> {
+  const file = `${host.runDir}/${name}-${bridge}.flows`;
+  await host.sh(`ovs-ofctl -O OpenFlow13 --no-stats --no-names dump-flows ${bridge} >${file}`);
+  return file;
+}
+
 export function serverSeconds(): number {
   return lab.cloud.server.service.usage().cpuSeconds;
 }

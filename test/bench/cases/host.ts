@@ -60,8 +60,7 @@ export async function host(options: Options): Promise<Sheet> {
   sheet.ratios.push({ title: "Over the floor", of: "holdfast", to: "Floor" });
 
   // A take-over keeps the local VLANs and the ofports, so that either agent's flows fit the host.
-  await host.agent.stop();
-  host.startAgent("holdfast");
+  await host.restartAgent({ agent: "holdfast", wait: false });
   await lab.waitInSync(host);
   pipelines.push(await savePipeline(host, "holdfast", holdfast));
   await steps.quiet([host], options);
