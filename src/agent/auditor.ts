@@ -41,12 +41,12 @@ export class Auditor {
     // Two agents would repair each other's flows for ever.
     const rival = findPythonAgent(settings, machine);
     if (rival) throw rival;
-    if (Date.now() < this.notBefore) {
-      this.wake(this.notBefore - Date.now());
+    if (performance.now() < this.notBefore) {
+      this.wake(this.notBefore - performance.now());
       return cleared.length > 0;
     }
     for (const bridge of suspects) await this.audit(bridge);
-    this.notBefore = Date.now() + INTERVAL_MS;
+    this.notBefore = performance.now() + INTERVAL_MS;
     return true;
   }
 

@@ -6,7 +6,7 @@ import { isForeseen } from "./world.js";
 export class Loop {
   /** Why the last pass failed, if it did. */
   failure: string | undefined;
-  /** When the pass that is under way began. */
+  /** When the pass that is under way began, by `performance.now`. */
   busySince: number | undefined;
   private due = true;
   private resume: (() => void) | undefined;
@@ -52,7 +52,7 @@ export class Loop {
       }
       this.due = false;
       this.resting = new AbortController();
-      this.busySince = Date.now();
+      this.busySince = performance.now();
       const failure = await this.attempt();
       this.busySince = undefined;
       if (stopped()) return;

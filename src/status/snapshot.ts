@@ -11,7 +11,7 @@ const STUCK_MS = 120_000;
 const MOST_WAITING = 5;
 
 export function isLive({ busySince }: Pick<Agent, "busySince">): boolean {
-  return busySince === undefined || Date.now() - busySince < STUCK_MS;
+  return busySince === undefined || performance.now() - busySince < STUCK_MS;
 }
 
 function connection(connected: boolean, reason: string): Connection {

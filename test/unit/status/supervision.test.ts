@@ -57,7 +57,7 @@ describe("what systemd is told", () => {
   it("feeds the watchdog through an outage, and not while a pass is stuck", async () => {
     await timers.advance(60_000);
     expect(said.filter((word) => word === "watchdog")).to.have.length(4);
-    agent.busySince = Date.now();
+    agent.busySince = performance.now();
     await timers.advance(120_000);
     said.length = 0;
     await timers.advance(60_000);

@@ -1,4 +1,4 @@
-// Replaces the global setTimeout, setImmediate and Date.now, so that minutes pass in milliseconds.
+// Replaces the global setTimeout, setImmediate and both clocks, so that minutes pass in milliseconds.
 
 const real = { setTimeout, clearTimeout, setImmediate };
 
@@ -9,6 +9,8 @@ export function drain(): Promise<void> {
 
 export class FakeTimers {
   now = 0;
+  /** How far the wall clock has been stepped. */
+  stepMs = 0;
   private readonly timers = new Set<{ at: number; run: () => void }>();
   private readonly realNow = Date.now;
 
@@ -17,7 +19,8 @@ export class FakeTimers {
   }
 
   install(): this {
-    Date.now = () => this.now;
+    Date.now = () => this.now + this.stepMs;
+    performance.now = () => this.now;
     Object.assign(globalThis, {
       setTimeout: (run: () => void, ms = 0) => {
         const timer = { at: this.now + ms, run, unref: () => timer };
@@ -33,6 +36,7 @@ export class FakeTimers {
   uninstall(): void {
     Object.assign(globalThis, real);
     Date.now = this.realNow;
+    Reflect.deleteProperty(performance, "now");
   }
 
   async advance(ms: number): Promise<void> {
