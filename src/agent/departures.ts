@@ -5,6 +5,7 @@ import type { BridgeRow, RowChange } from "../model/switch.js";
 import type { Uuid } from "../model/values.js";
 import { portIdsOf, vifsOn } from "../model/vif.js";
 import { activeBinding, isDistributed, isSwitched, statusOn } from "../model/wiring.js";
+import { Backlog, oldestOf, type Overdue } from "../util/backlog.js";
 import type { Plug } from "./readiness.js";
 import type { World } from "./world.js";
 
@@ -29,7 +30,16 @@ export class Departures {
   /** For a port that is here but not wired: the revision at which it was reported down. */
   private readonly reportedAt = new WeakMap<Plug, number>();
 
+  private readonly backlog = new Backlog<Uuid>((id) => `reporting port ${id} down`);
+  private searchingSince: number | undefined;
+
   constructor(private readonly world: World) {}
+
+  get oldestDue(): Overdue | undefined {
+    const since = this.searchingSince;
+    const search = since === undefined ? undefined : { what: "asking the server which ports have left", since };
+    return oldestOf([this.backlog.oldest(), search]);
+  }
 
   see(ids: ReadonlySet<Uuid>): void {
     const toggle = (id: Uuid): bigint => (this.digest ^= BigInt(`0x${id.replaceAll("-", "")}`));
@@ -57,8 +67,10 @@ export class Departures {
   /** Finds the ports that left while no agent ran. Returns whether there was anything to do. */
   async search(): Promise<boolean> {
     if (!this.unwatched) return false;
+    this.searchingSince ??= performance.now();
     for (const id of await this.world.link.api.portsOnHost()) if (!this.present.has(id)) this.leave(id);
     this.unwatched = false;
+    this.searchingSince = undefined;
     return true;
   }
 
@@ -71,7 +83,9 @@ export class Departures {
       .flatMap((plug) => this.wronglyActive(plug) ?? [])
       .slice(0, BATCH);
     const ids = new Set([...left.map(([id]) => id), ...unwired.map(({ port }) => port.id)]);
+    this.backlog.replace(new Set([...this.left.keys(), ...ids]));
     if (ids.size === 0) return false;
+    for (const id of ids) this.backlog.try(id);
 
     // Asked afresh: a DOWN for a port that has migrated away would cut it off from the Python agent's guests.
     const answers = await link.api.pullPorts(ids);
@@ -84,6 +98,7 @@ export class Departures {
 
     for (const [id, departure] of left) if (this.left.get(id) === departure) this.left.delete(id);
     for (const { plug, port } of unwired) if (!failed.includes(port.id)) this.reportedAt.set(plug, port.revision);
+    for (const id of ids) if (!failed.includes(id)) this.backlog.done(id);
     // They go to the back of the line, so that they hold up no other port.
     for (const id of failed) this.leave(id);
     return failed.length < ids.size;
@@ -95,6 +110,7 @@ export class Departures {
 
   private leave(id: Uuid): void {
     this.left.set(id, ++this.departures);
+    this.backlog.add(id);
   }
 
   /** Returns the ports that the server failed to take as down. */

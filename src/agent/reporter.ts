@@ -6,6 +6,7 @@ import type { Port } from "../model/objects.js";
 import type { Uuid } from "../model/values.js";
 import { isBoundToStay, statusOn } from "../model/wiring.js";
 import { PORTS_PER_PULL } from "../neutron/api.js";
+import { Backlog, oldestOf, type Overdue } from "../util/backlog.js";
 import type { Departures } from "./departures.js";
 import { isBeingErased, isUnreported, upNote } from "./notes.js";
 import type { Peers } from "./peers.js";
@@ -40,6 +41,10 @@ export class Reporter {
   private readonly verified = new WeakSet<Plug>();
   /** Their ports have been pulled since they were first refused. */
   private readonly appealed = new WeakSet<Plug>();
+  private readonly ups = new Backlog<Plug>(({ vif }) => `reporting port ${vif.portId ?? vif.row.name} up`);
+  private reviewed: readonly Plug[] = [];
+  private readonly endpoints = new Backlog<string>((type) => `registering this host's ${type} endpoint`);
+  private readonly networks = new Backlog<Uuid>((id) => `asking for the tunnel peers of network ${id}`);
   private readonly rests: Rests;
   private readonly tables: TableRequests;
 
@@ -59,7 +64,18 @@ export class Reporter {
     for (const plug of plugs) {
       const report = this.reportOf(plug);
       plug.reportDue = report === undefined || this.isDue(report);
+      if (!plug.reportDue) this.ups.done(plug);
+      else if (report) this.ups.add(plug);
+      else this.ups.drop(plug);
     }
+    if (this.reviewed !== this.planner.plugs && this.ups.size > 0) this.ups.keepOnly(new Set(this.planner.plugs));
+    this.reviewed = this.planner.plugs;
+    this.reviewPeers();
+  }
+
+  /** The report or question that has been due longest. A long line counts only from when it last moved. */
+  get oldestDue(): Overdue | undefined {
+    return oldestOf([this.ups.oldest(), this.endpoints.oldest(), this.networks.oldest(), this.departures.oldestDue]);
   }
 
   /** The server is back, so whatever failed may be tried at once. */
@@ -69,13 +85,12 @@ export class Reporter {
 
   /** Whether a network lacks a table that can be had. */
   get awaitsTables(): boolean {
-    const canAsk = (plug: Plug): boolean =>
-      plug.wiring?.role === "incoming" ? isEffective(plug) : !!this.reportOf(plug);
-    return this.tables.lackedBy(this.planner.plugs).some(canAsk);
+    return this.tables.lackedBy(this.planner.plugs).some((plug) => this.canAsk(plug));
   }
 
   /** Does the most urgent thing. Returns whether there was one. */
   async step(): Promise<boolean> {
+    this.reviewPeers();
     this.appealRefusals();
     if (await this.register()) return true;
     // Ups and downs take turns, so that a long line of either does not hold up the other.
@@ -84,6 +99,20 @@ export class Reporter {
     if (arrivals || departures) return true;
     if (this.departures.owing) this.wake(REST_MS);
     return this.departures.search();
+  }
+
+  private canAsk(plug: Plug): boolean {
+    return plug.wiring?.role === "incoming" ? isEffective(plug) : !!this.reportOf(plug);
+  }
+
+  private reviewPeers(): void {
+    const lacking = new Set<Uuid>();
+    for (const plug of this.tables.lackedBy(this.planner.plugs)) {
+      const id = plug.wiring?.networkId;
+      if (id !== undefined && !lacking.has(id) && this.canAsk(plug)) lacking.add(id);
+    }
+    this.networks.replace(lacking);
+    this.endpoints.replace(new Set(this.peers.unregistered));
   }
 
   /** A new plug may have been refused on its predecessor's record, and the push that replaces it may never come. */
@@ -147,12 +176,14 @@ export class Reporter {
     if (requests.length === 0 || localIp === undefined) return false;
     const incoming = requests.find(({ plug }) => plug.wiring?.role === "incoming");
     if (incoming) {
+      this.networks.try(incoming.networkId);
       await this.rests.attempt([incoming.networkId], () => this.tables.derive(incoming, localIp));
       return true;
     }
     const batch = requests.slice(0, BATCH);
     const askers = batch.map(({ plug }) => plug);
     const networkIds = batch.map(({ networkId }) => networkId);
+    for (const id of networkIds) this.networks.try(id);
     await this.rests.attempt(networkIds, () => this.tables.ask(batch, () => this.reportUp(askers, true)));
     return true;
   }
@@ -163,6 +194,7 @@ export class Reporter {
     refreshTunnels: boolean,
     nextInLine: readonly Plug[] = [],
   ): Promise<Set<Uuid>> {
+    for (const plug of plugs) this.ups.try(plug);
     await this.verify([...plugs, ...nextInLine]);
     const lowered = await this.lowerLeftovers(plugs);
     this.passDown([...plugs, ...nextInLine]);

@@ -5,6 +5,7 @@ import type { Log } from "../log/log.js";
 import { type Cloud, lastGood } from "../model/cloud.js";
 import type { Member, Network, Port, QosPolicy, SecurityGroup } from "../model/objects.js";
 import type { Uuid } from "../model/values.js";
+import { oldestOf, type Overdue } from "../util/backlog.js";
 import { pause } from "../util/backoff.js";
 import type { NeutronApi } from "./api.js";
 import { decodeNetwork } from "./decode/network.js";
@@ -67,11 +68,9 @@ export class Mirror extends EventEmitter<{ change: [] }> {
   ) {
     super();
     const roster = new Roster(log);
-    const ledger = new Ledger(
-      (id) =>
-        roster.has(id) || this.stores.groups.hasRule(id) || KINDS.some((kind) => this.stores[kind].tracked.has(id)),
-    );
-    const context: Context = { log, ledger, settle: () => this.settle() };
+    const isKept = (id: Uuid): boolean =>
+      roster.has(id) || this.stores.groups.hasRule(id) || KINDS.some((kind) => this.stores[kind].tracked.has(id));
+    const context: Context = { log, ledger: new Ledger(isKept), isKept, settle: () => this.settle() };
     const source = (type: ObjectType, what: string): Pick<Source, "what" | "batchSize" | "fetch"> => ({
       what,
       batchSize: 100,
@@ -112,6 +111,11 @@ export class Mirror extends EventEmitter<{ change: [] }> {
   /** A resync has finished, and no other is outstanding. The background check does not count. */
   get fresh(): boolean {
     return this.started && this.resyncs === 0;
+  }
+
+  /** The pull that has been due longest. A long line counts only from when it last moved. */
+  get oldestDue(): Overdue | undefined {
+    return oldestOf(this.queues.map((queue) => queue.oldestDue));
   }
 
   /** The `iface-id`s that are now on the switch. */

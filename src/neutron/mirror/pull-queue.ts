@@ -2,6 +2,7 @@
 import type { Log } from "../../log/log.js";
 import { CallTimeout, type MessagingError, RemoteError } from "../../messaging/session.js";
 import { literal, parseUuid, type Uuid } from "../../model/values.js";
+import { Backlog, oldestOf, type Overdue } from "../../util/backlog.js";
 import { Backoff, pause } from "../../util/backoff.js";
 import type { Primitive } from "../decode/primitive.js";
 import { BadReply, isRpcFailure, orFailure } from "../rpc.js";
@@ -25,6 +26,8 @@ export interface Source {
 export interface Context {
   readonly log: Log;
   readonly ledger: Ledger;
+  /** Whether the host still depends on this object. */
+  readonly isKept: (id: Uuid) => boolean;
   /** Called after each reply. */
   readonly settle: () => void;
 }
@@ -54,6 +57,10 @@ function isRefusal(failure: MessagingError): boolean {
 
 export class PullQueue {
   private readonly due = new Map<Uuid, Due>();
+  private readonly backlog = new Backlog<Uuid>(() => `pulling ${this.source.what} from the server`);
+  private readonly failing = new Backlog<Uuid>(
+    (id) => `pulling ${this.source.what} from the server, which fails on ${id}`,
+  );
   private readonly waiters = new Set<Waiter>();
   private readonly busy = new Set<Lane>();
   private readonly backoff = new Backoff(200, 4000);
@@ -75,6 +82,10 @@ export class PullQueue {
 
   get size(): number {
     return this.due.size;
+  }
+
+  get oldestDue(): Overdue | undefined {
+    return oldestOf([this.backlog.oldest(), this.failing.oldest(this.context.isKept)]);
   }
 
   has(id: Uuid): boolean {
@@ -101,6 +112,7 @@ export class PullQueue {
     const due = this.due.get(id) ?? { lane, since: this.context.ledger.now(), atMost: Infinity };
     if (LANES.indexOf(lane) < LANES.indexOf(due.lane)) due.lane = lane;
     this.due.set(id, due);
+    this.backlog.add(id);
     if (due.sentAt === undefined) this.wake(due.lane);
   }
 
@@ -118,7 +130,9 @@ export class PullQueue {
   }
 
   cancel(id: Uuid): void {
-    if (![...this.waiters].some((waiter) => waiter.ids.has(id))) this.due.delete(id);
+    if ([...this.waiters].some((waiter) => waiter.ids.has(id))) return;
+    this.due.delete(id);
+    this.backlog.drop(id);
   }
 
   private get stopped(): boolean {
@@ -168,7 +182,10 @@ export class PullQueue {
   private async pull(batch: ReadonlyMap<Uuid, Due>): Promise<boolean> {
     let rest = false;
     await this.context.ledger.during(async (sentAt) => {
-      for (const due of batch.values()) due.sentAt = sentAt;
+      for (const [id, due] of batch) {
+        due.sentAt = sentAt;
+        this.backlog.try(id);
+      }
       const reply = await orFailure(this.source.fetch([...batch.keys()]));
       if (this.stopped) return;
       if (isRpcFailure(reply)) rest = await this.failed(batch, reply, sentAt);
@@ -190,6 +207,7 @@ export class PullQueue {
     // The others have had their answer from a later request.
     const ids = [...batch].flatMap(([id, due]) => (this.due.get(id) === due ? id : []));
     const doubtful = new Set(this.source.apply(ids, reply, sentAt));
+    for (const id of ids) this.failing.drop(id);
     for (const id of ids) if (!doubtful.has(id)) this.answered(id, sentAt);
   }
 
@@ -209,6 +227,7 @@ export class PullQueue {
       if (batch.size > 1 || this.due.get(id) !== due || this.stopped) continue;
       if (due.failedAlone) {
         this.source.setAside(id, failure.message);
+        this.failing.add(id);
         this.answered(id, sentAt);
         void this.retryLater(id);
       }
@@ -228,6 +247,8 @@ export class PullQueue {
 
   private answered(id: Uuid, sentAt: number): void {
     if ((this.due.get(id)?.since ?? Infinity) < sentAt) this.due.delete(id);
+    this.backlog.done(id);
+    if (this.due.has(id)) this.backlog.add(id);
     for (const waiter of this.waiters) {
       if (waiter.since < sentAt && waiter.ids.delete(id) && waiter.ids.size === 0) {
         this.waiters.delete(waiter);
