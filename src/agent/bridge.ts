@@ -1,7 +1,7 @@
 // Keeps one bridge's flows equal to the desired ones. A restart, a live update, a repair and the recovery from a
 // restart of the switch are all `install`: they differ only in what is known to be installed.
 import { randomBytes } from "node:crypto";
-import { LEARNED_COOKIE } from "../openflow/actions.js";
+import { ANY_LEARNED, isLearned } from "../openflow/actions.js";
 import { cookieText, flowText, matchText, type Flow, type Match } from "../openflow/flow.js";
 import { FlowRejected } from "../openflow/ofctl.js";
 import type { DesiredBridge, OwnedFlow } from "../pipeline/desired.js";
@@ -75,7 +75,7 @@ export class Bridge {
       events.down(reason);
     });
     this.watch.on("flow", ({ cookie }) => {
-      if (cookie === LEARNED_COOKIE) return;
+      if (isLearned(cookie)) return;
       if (this.changesSeen !== undefined) this.changesSeen++;
       else if (this.installed && !this.suspect) {
         this.suspect = true;
@@ -101,7 +101,7 @@ export class Bridge {
   /** Has the next bundle delete the learned flows that match. */
   forgetLearned(match: Match, outputPort?: number): void {
     const filter = [...matchText(match), ...(outputPort === undefined ? [] : [`out_port=${outputPort}`])];
-    this.forgotten.push(`delete ${[`cookie=${cookieText(LEARNED_COOKIE)}/-1`, ...filter].join(",")}`);
+    this.forgotten.push(`delete ${[ANY_LEARNED, ...filter].join(",")}`);
     this.events.wake();
   }
 
@@ -134,7 +134,7 @@ export class Bridge {
       const { missing, extra } = await this.world.ofctl.diff(this.name, texts, { changing });
       if (installed !== this.installed) return;
       const ours = extra.filter(({ cookie }) => cookie === this.cookie).length;
-      this.foreignFlows = extra.filter(({ cookie }) => cookie !== this.cookie && cookie !== LEARNED_COOKIE).length;
+      this.foreignFlows = extra.filter(({ cookie }) => cookie !== this.cookie && !isLearned(cookie)).length;
       this.damage = Math.max(missing.length, ours);
       if (this.damage > 0) this.invalidate();
     } catch (error) {
@@ -148,7 +148,7 @@ export class Bridge {
   private async installAll(): Promise<void> {
     const outages = this.outages;
     const census = await this.world.ofctl.census(this.name);
-    const others = [...census].filter(([cookie]) => cookie !== this.cookie && cookie !== LEARNED_COOKIE);
+    const others = [...census].filter(([cookie]) => cookie !== this.cookie && !isLearned(cookie));
     // Foreign flows are swept at the start alone. Later they are somebody's deliberate act.
     const stale = this.swapped ? [] : others;
     const flows = this.desired.flows();

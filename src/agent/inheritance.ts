@@ -3,7 +3,7 @@ import { EMPTY_FDB, withPeers, type FdbTable, type RemotePort } from "../model/f
 import { tunnelKey } from "../model/host.js";
 import type { SwitchView } from "../model/switch.js";
 import { parseIp, parseMac, type Ip, type Mac } from "../model/values.js";
-import { LEARNED_COOKIE } from "../openflow/actions.js";
+import { isLearned } from "../openflow/actions.js";
 import type { DumpedFlow } from "../openflow/ofctl.js";
 import { bridgeNames } from "../pipeline/bridge-rows.js";
 import { Int, OVERRIDE, Tun } from "../pipeline/tables.js";
@@ -86,7 +86,7 @@ export async function readInheritance(
     read(integration, `table=${Int.entry.id}`),
     ...outerNames.map((name) => read(name)),
   ]);
-  const count = [...census].reduce((sum, [cookie, flows]) => sum + (cookie === LEARNED_COOKIE ? 0 : flows), 0);
+  const count = [...census].reduce((sum, [cookie, flows]) => sum + (isLearned(cookie) ? 0 : flows), 0);
   const flowCounts = new Map([[integration, count]]);
   outer.forEach((flows, i) => flowCounts.set(outerNames[i] ?? "", flows.filter((flow) => !flow.hardTimeout).length));
   // A new bridge comes with one flow of its own.

@@ -21,7 +21,7 @@ import { getDvrMacList } from "../neutron/dvr.js";
 import { Mirror } from "../neutron/mirror.js";
 import { withServer } from "../neutron/probe.js";
 import { pullTrunks } from "../neutron/trunks.js";
-import { LEARNED_COOKIE } from "../openflow/actions.js";
+import { isLearned } from "../openflow/actions.js";
 import { flowText } from "../openflow/flow.js";
 import { Meters } from "../openflow/meters.js";
 import { Ofctl } from "../openflow/ofctl.js";
@@ -88,7 +88,7 @@ async function planBridge(
   const { missing, extra } = view.bridges.has(name)
     ? await ofctl.diff(name, wanted, { ignoreCookies: true })
     : { missing: wanted, extra: [] };
-  const remove = extra.filter(({ cookie, hardTimeout }) => cookie !== LEARNED_COOKIE && !hardTimeout);
+  const remove = extra.filter(({ cookie, hardTimeout }) => !isLearned(cookie) && !hardTimeout);
   return {
     name,
     kept: wanted.length - missing.length,

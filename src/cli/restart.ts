@@ -4,7 +4,7 @@ import { thisMachine } from "../agent/machine.js";
 import { findPythonAgent } from "../agent/preflight.js";
 import type { Sources } from "../config/load.js";
 import type { Settings } from "../config/settings.js";
-import { LEARNED_COOKIE } from "../openflow/actions.js";
+import { isLearned } from "../openflow/actions.js";
 import { Ofctl, SwitchError } from "../openflow/ofctl.js";
 import { bridgeNames } from "../pipeline/bridge-rows.js";
 import { Exit, Failure } from "../status/protocol.js";
@@ -42,7 +42,7 @@ async function readFlows(settings: Settings): Promise<Set<string> | undefined> {
   try {
     for (const bridge of bridgeNames(settings)) {
       for (const { cookie, table, priority, match, actions } of await ofctl.dump(bridge))
-        if (cookie !== LEARNED_COOKIE) flows.add([bridge, table, priority, ...match, actions].join(" "));
+        if (!isLearned(cookie)) flows.add([bridge, table, priority, ...match, actions].join(" "));
     }
   } catch (error) {
     if (error instanceof SwitchError) return undefined;

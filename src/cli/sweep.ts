@@ -1,6 +1,6 @@
 // After a hand-back, a newer Python agent sweeps only the tables that it knows, and leaves holdfast's own behind.
 import type { Sources } from "../config/load.js";
-import { LEARNED_COOKIE } from "../openflow/actions.js";
+import { ANY_LEARNED, isLearned } from "../openflow/actions.js";
 import { cookieText } from "../openflow/flow.js";
 import { Ofctl, SwitchError, type DumpedFlow } from "../openflow/ofctl.js";
 import { Int } from "../pipeline/tables.js";
@@ -36,11 +36,11 @@ async function sweepBridge(ofctl: Ofctl, bridge: string, seconds: number, progre
     progress.say("Waiting for the other agent to take over");
     await pause(LOOK_AGAIN_MS);
   }
-  const isLearned = ({ cookie, table }: DumpedFlow): boolean => cookie === LEARNED_COOKIE && table === Int.learned.id;
-  const left = (await ofctl.dump(bridge)).filter((flow) => isOurs(flow) || isLearned(flow));
+  const wasLearned = ({ cookie, table }: DumpedFlow): boolean => isLearned(cookie) && table === Int.learned.id;
+  const left = (await ofctl.dump(bridge)).filter((flow) => isOurs(flow) || wasLearned(flow));
   const filters = [
     ...cookies.map((cookie) => `cookie=${cookieText(cookie)}/-1`),
-    `table=${Int.learned.id},cookie=${cookieText(LEARNED_COOKIE)}/-1`,
+    `table=${Int.learned.id},${ANY_LEARNED}`,
   ];
   if (left.length > 0)
     await ofctl.bundle(

@@ -9,9 +9,17 @@ export type Action = string & { readonly [built]: true };
 
 const action = (text: string): Action => text as Action;
 
-/** Learned flows outlive the run that taught the switch to learn them, so their cookie never changes: "holdlern". */
-export const LEARNED_COOKIE = 0x686f6c646c65726en;
+/** Learned flows outlive the run that taught the switch to learn them, so their cookies always begin with "holdle". */
+const LEARNED_COOKIE = 0x686f6c646c65726en;
+const LEARNED_MASK = 0xffffffffffff0000n;
 const LEARNED_SECONDS = 300;
+
+/** Selects every learned flow in a dump or a deletion. */
+export const ANY_LEARNED = `cookie=${cookieText(LEARNED_COOKIE & LEARNED_MASK)}/${cookieText(LEARNED_MASK)}`;
+
+export function isLearned(cookie: bigint): boolean {
+  return ((cookie ^ LEARNED_COOKIE) & LEARNED_MASK) === 0n;
+}
 
 export const NORMAL = action("NORMAL");
 export const BACK_TO_SENDER = action("IN_PORT");

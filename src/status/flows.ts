@@ -1,7 +1,7 @@
 // The flows that the switch really has, each with its owner.
 import type { Agent } from "../agent/agent.js";
 import type { Bridge } from "../agent/bridge.js";
-import { LEARNED_COOKIE } from "../openflow/actions.js";
+import { isLearned } from "../openflow/actions.js";
 import { ownersBehind } from "../pipeline/compile.js";
 import type { Owner } from "../pipeline/part.js";
 import { findPlug, reasonOf } from "./ports.js";
@@ -36,7 +36,7 @@ async function linesOf(agent: Agent, bridge: Bridge, chosen: Choice | undefined)
       spelled.delete(placeOf(flow));
       lines.push({ ...lineOf(agent, name, flow, wanted.own), kind: "own" });
     } else if (!chosen) {
-      const kind = flow.cookie === LEARNED_COOKIE ? "learned" : bridge.swapped ? "foreign" : "stale";
+      const kind = isLearned(flow.cookie) ? "learned" : bridge.swapped ? "foreign" : "stale";
       lines.push({ ...lineOf(agent, name, flow), kind });
     }
   }

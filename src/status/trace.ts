@@ -7,7 +7,7 @@ import { limitsOf } from "../model/limits.js";
 import type { Direction } from "../model/objects.js";
 import type { Family } from "../model/values.js";
 import { vifOf } from "../model/vif.js";
-import { LEARNED_COOKIE } from "../openflow/actions.js";
+import { isLearned } from "../openflow/actions.js";
 import { ruleTag } from "../pipeline/security-groups.js";
 import { Int, Reg } from "../pipeline/tables.js";
 import { innerPortOf, trunkBridgeOf, type TrunkBridge } from "../pipeline/trunks.js";
@@ -52,7 +52,7 @@ async function nameSteps(agent: Agent, steps: readonly Step[]): Promise<TraceSte
     const line = lineOf(agent, step.bridge, flow, own);
     return {
       ...line,
-      purpose: step.cookie === LEARNED_COOKIE ? "learned from traffic" : line.purpose,
+      purpose: isLearned(step.cookie) ? "learned from traffic" : line.purpose,
       notes: step.notes,
     };
   });
