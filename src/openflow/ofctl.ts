@@ -1,9 +1,11 @@
+import type { Readable } from "node:stream";
 import { execa } from "execa";
 import type { Log } from "../log/log.js";
+import { spawnSafely } from "../util/spawn.js";
 import { Channel, managementSocket } from "./channel.js";
 import { parseFlow, parseFlowMod, type DumpedFlow } from "./dump.js";
 import { FlowRejected, SwitchError } from "./errors.js";
-import { withFlowFile } from "./flow-file.js";
+import { checkLines, feed, whileWeLive } from "./flow-input.js";
 import { monitorRequest, readFlowEvents } from "./messages.js";
 
 export { FlowRejected, SwitchError, type DumpedFlow };
@@ -21,9 +23,16 @@ export interface DiffOptions {
   readonly changing?: ReadonlySet<string>;
 }
 
+interface Streams {
+  readonly input?: readonly string[];
+  readonly onLine?: (line: string) => void;
+}
+
 const TIMEOUT_MS = 30_000;
 /** ovs-ofctl numbers its messages in order, and its hello comes first. */
 const FIRST_FLOW_XID = 2;
+/** It differs from run to run, and tells an operator nothing. */
+const OWN_PATH = /\/proc\/\d+\/fd\/\d+/g;
 
 /** Reads and writes the flows of bridges. Each foreseen failure is a `SwitchError`. */
 export class Ofctl {
@@ -39,7 +48,9 @@ export class Ofctl {
    */
   async bundle(bridge: string, lines: readonly string[]): Promise<void> {
     if (lines.length === 0) return;
-    await withFlowFile(lines, (file) => this.run(bridge, ["--bundle", "add-flows", this.target(bridge), file]));
+    await whileWeLive(this.runDirectory, (directory) =>
+      this.run(bridge, ["--bundle", "add-flows", target(directory, bridge), "-"], { input: lines }),
+    );
   }
 
   /** `filter` is a match as `dump-flows` takes it, such as `table=20` or `cookie=0x1/-1`. */
@@ -104,55 +115,87 @@ export class Ofctl {
       const flow = parseFlowMod(line);
       if (flow) take(flow, count++);
     };
-    await withFlowFile(flows, (file) => this.run(bridge, ["parse-flows", file], read));
+    await this.run(bridge, ["parse-flows", "-"], { input: flows, onLine: read });
     if (count !== flows.length) throw new SwitchError(`ovs-ofctl spelled out ${count} of ${flows.length} flows`);
   }
 
-  private target(bridge: string): string {
-    return `unix:${managementSocket(this.runDirectory, bridge)}`;
-  }
-
   private async eachFlow(bridge: string, filter: string | undefined, take: (flow: DumpedFlow) => void): Promise<void> {
-    const command = ["--no-stats", "--", "dump-flows", this.target(bridge), ...(filter ? [filter] : [])];
+    const command = ["--no-stats", "--", "dump-flows", target(this.runDirectory, bridge), ...(filter ? [filter] : [])];
     let [unread, first] = [0, ""];
-    await this.run(bridge, command, (line) => {
+    const onLine = (line: string): void => {
       const flow = parseFlow(line);
       if (flow) take(flow);
       else if (unread++ === 0) first = JSON.stringify(line.slice(0, 200));
-    });
+    };
+    await this.run(bridge, command, { onLine });
     if (unread > 0) this.log.warn(`${bridge}: skipped ${unread} unreadable lines of a flow dump, such as ${first}`);
   }
 
   /**
    * An orphan must not commit after our successor has read the switch, so the kernel kills the child when we die.
-   * If we die before setpriv has asked for that, the child cannot open its input (see `withFlowFile`).
+   * If we die before setpriv has asked for that, the child cannot reach the bridge (see `whileWeLive`).
    */
-  private async run(bridge: string, command: readonly string[], onLine?: (line: string) => void): Promise<void> {
-    const child = execa("setpriv", ["--pdeathsig", "KILL", "ovs-ofctl", "-O", "OpenFlow13", "--no-names", ...command], {
-      env: { OVS_RUNDIR: this.runDirectory },
-      stdin: "ignore",
-      stdout: onLine ? "pipe" : "ignore",
-      buffer: { stdout: false },
-      timeout: this.timeoutMs,
-      killSignal: "SIGKILL",
-      cleanup: false,
-      reject: false,
-    });
-    let rest = "";
-    child.stdout?.setEncoding("utf8").on("data", (chunk: string) => {
-      const lines = (rest + chunk).split("\n");
-      rest = lines.pop() ?? "";
-      for (const line of lines) onLine?.(line);
-      // Node.js would read megabytes of a dump before it turned to anything else.
-      child.stdout?.pause();
-      setImmediate(() => child.stdout?.resume());
-    });
-    const { failed, timedOut, stderr, shortMessage = "failed" } = await child;
+  private async run(bridge: string, command: readonly string[], { input, onLine }: Streams): Promise<void> {
+    if (input) checkLines(input);
+    const child = spawnSafely(
+      () =>
+        execa("setpriv", ["--pdeathsig", "KILL", "ovs-ofctl", "-O", "OpenFlow13", "--no-names", ...command], {
+          // Our own working directory may have been deleted.
+          cwd: "/",
+          env: { OVS_RUNDIR: this.runDirectory },
+          stdin: input ? "pipe" : "ignore",
+          stdout: onLine ? "pipe" : "ignore",
+          buffer: { stdout: false },
+          timeout: this.timeoutMs,
+          killSignal: "SIGKILL",
+          cleanup: false,
+          reject: false,
+        }),
+      (reason) => new SwitchError(`${bridge}: cannot start ovs-ofctl: ${reason}`),
+    );
+    const kill = (): void => void child.kill("SIGKILL");
+    // Without a pid it did not start, and its result says why.
+    const fed = input && child.stdin && child.pid !== undefined ? feed(child.stdin, input, kill) : undefined;
+    const read = onLine && child.stdout ? eachLine(child.stdout, onLine) : undefined;
+    const [{ failed, timedOut, stderr, shortMessage = "failed" }] = await Promise.all([child, fed, read]).catch(
+      (error: unknown) => {
+        kill();
+        throw error;
+      },
+    );
     if (timedOut) throw new SwitchError(`${bridge}: ovs-ofctl did not finish within ${this.timeoutMs / 1000} s`);
-    if (failed) throw explainFailure(bridge, stderr || shortMessage);
+    if (failed)
+      throw explainFailure(
+        bridge,
+        (stderr || shortMessage).replace(OWN_PATH, () => this.runDirectory),
+      );
     // For one, it says so when it has dropped a field that lacks its prerequisite, which makes the match wider.
     if (stderr) this.log.warn(`${bridge}: ovs-ofctl says: ${oneLine(stderr)}`);
   }
+}
+
+function target(directory: string, bridge: string): string {
+  return `unix:${managementSocket(directory, bridge)}`;
+}
+
+/** Rejects with what `onLine` throws, which out of a stream's listener would end the process. */
+function eachLine(output: Readable, onLine: (line: string) => void): Promise<void> {
+  return new Promise((resolve, reject: (error: unknown) => void) => {
+    let rest = "";
+    output.setEncoding("utf8").on("close", resolve);
+    output.on("data", (chunk: string) => {
+      const lines = (rest + chunk).split("\n");
+      rest = lines.pop() ?? "";
+      try {
+        for (const line of lines) onLine(line);
+      } catch (error) {
+        reject(error);
+      }
+      // Node.js would read megabytes of a dump before it turned to anything else.
+      output.pause();
+      setImmediate(() => output.resume());
+    });
+  });
 }
 
 /** Two flows in the same place replace each other. */
@@ -165,7 +208,7 @@ function oneLine(text: string): string {
 }
 
 function explainFailure(bridge: string, stderr: string): SwitchError {
-  const [, lineNumber, problem = ""] = /^ovs-ofctl: \/proc\/\d+\/fd\/\d+:(\d+): (.*)/m.exec(stderr) ?? [];
+  const [, lineNumber, problem = ""] = /^ovs-ofctl: -:(\d+): (.*)/m.exec(stderr) ?? [];
   if (lineNumber) return new FlowRejected(`${bridge}: bad flow: ${oneLine(problem)}`, Number(lineNumber) - 1);
 
   const [, error, xid] = /^Error (\w+) for: OFPT_FLOW_MOD .*?\(xid=(0x[0-9a-f]+)\)/m.exec(stderr) ?? [];

@@ -1,7 +1,9 @@
 // sd_notify. Node cannot send on a Unix datagram socket, so systemd-notify does, which needs NotifyAccess=all.
 import { execa } from "execa";
 import type { Log } from "../log/log.js";
+import { messageOf } from "../util/errors.js";
 import { oneLine } from "../util/one-line.js";
+import { spawnSafely } from "../util/spawn.js";
 
 /** Messages arrive in the order of the calls. Outside systemd they do nothing. No promise here is ever rejected. */
 export class Notifier {
@@ -12,6 +14,8 @@ export class Notifier {
   private waiting: Map<string, string> | undefined;
   private lastStatus: string | undefined;
   private failing = false;
+  /** A READY that failed goes with the next message. Without it systemd would end the start, and the agent. */
+  private owesReady = false;
 
   constructor(
     private readonly log: Log,
@@ -59,13 +63,24 @@ export class Notifier {
 
   private async deliver(message: Map<string, string>): Promise<void> {
     if (this.waiting === message) this.waiting = undefined;
+    if (this.owesReady && !message.has("RELOADING")) message.set("READY", "1");
     const args = [...message].map(([name, value]) => `${name}=${value}`);
-    // Never --no-block: systemd drops a message whose sender has exited before it is read.
-    const result = await execa("systemd-notify", args, { env: this.env, reject: false, timeout: 15_000 });
-    if (result.failed) {
+    const failure = await this.tell(args).catch(messageOf);
+    this.owesReady = failure !== undefined && message.has("READY");
+    if (failure !== undefined) {
       this.lastStatus = undefined;
-      if (!this.failing) this.log.warn(`Cannot notify systemd: ${result.stderr || (result.shortMessage ?? "")}`);
+      if (!this.failing) this.log.warn(`Cannot notify systemd: ${failure}`);
     }
-    this.failing = result.failed;
+    this.failing = failure !== undefined;
+  }
+
+  /** Returns why it failed, if it did. */
+  private async tell(args: readonly string[]): Promise<string | undefined> {
+    // Never --no-block: systemd drops a message whose sender has exited before it is read.
+    const { failed, stderr, shortMessage } = await spawnSafely(
+      () => execa("systemd-notify", args, { cwd: "/", env: this.env, reject: false, timeout: 15_000 }),
+      (reason) => new Error(reason),
+    );
+    return failed ? stderr || (shortMessage ?? "") : undefined;
   }
 }

@@ -4,6 +4,7 @@ import type { DumpedFlow } from "../openflow/dump.js";
 import { flowText } from "../openflow/flow.js";
 import type { OwnedFlow } from "../pipeline/desired.js";
 import { Int, Phys, Tun } from "../pipeline/tables.js";
+import { mapInTurns } from "../util/turns.js";
 import type { FlowLine } from "./shapes.js";
 
 type Printed = Pick<DumpedFlow, "table" | "priority" | "match" | "actions">;
@@ -24,7 +25,7 @@ export function placeOf(flow: Printed): string {
 /** Our flows in the switch's spelling, by `placeOf`. */
 export async function spell(agent: Agent, bridge: string, flows: readonly OwnedFlow[]): Promise<Map<string, Spelled>> {
   const spelled = new Map<string, Spelled>();
-  const texts = flows.map((flow) => flowText(flow, 0n));
+  const texts = await mapInTurns(flows, (flow) => flowText(flow, 0n));
   await agent.world.ofctl.spell(bridge, texts, (printed, index) =>
     spelled.set(placeOf(printed), { own: flows[index] as OwnedFlow, printed }),
   );

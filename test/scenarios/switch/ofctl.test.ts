@@ -1,6 +1,6 @@
 import { expect } from "chai";
 import { execa } from "execa";
-import { readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { FlowRejected, Ofctl, SwitchError } from "../../../src/openflow/ofctl.js";
 import { failureOf, manyFlows, quiet, until, withSwitch, type LoneSwitch } from "./lone-switch.js";
@@ -138,8 +138,18 @@ describe("Ofctl, against ovs-vswitchd", () => {
     const writer = fileURLToPath(new URL("bundle-writer.ts", import.meta.url));
     const hasEnded = (pid: number) => !/State:\s[^ZX]/.test(procFile(pid, "status"));
 
+    /** ovs-ofctl connects once it has read all its input. */
+    function hasConnected(pid: number) {
+      try {
+        const opened = readdirSync(`/proc/${pid}/fd`).filter((fd) => Number(fd) > 2);
+        return opened.some((fd) => readlinkSync(`/proc/${pid}/fd/${fd}`).startsWith("socket:"));
+      } catch {
+        return false;
+      }
+    }
+
     /** Kills the writer once it has a child of this name. The frozen switch keeps the bundle from finishing first. */
-    async function orphan(name: string, env = {}) {
+    async function orphan(name: string, env = {}, awaitedFile = "/") {
       return ovs.frozen("ovs-vswitchd", async () => {
         const parent = execa(process.execPath, ["--import", "tsx", writer, ovs.directory], {
           env,
@@ -147,17 +157,19 @@ describe("Ofctl, against ovs-vswitchd", () => {
           reject: false,
         });
         const find = () => childrenOf(parent.pid!).find((pid) => procFile(pid, "comm") === `${name}\n` && isReady(pid));
-        const isReady = (pid: number) => /State:\sS/.test(procFile(pid, "status"));
+        const isReady = (pid: number) =>
+          /State:\sS/.test(procFile(pid, "status")) && (name !== "ovs-ofctl" || hasConnected(pid));
         const child = await until(`${name} waits`, find);
+        await until(`${awaitedFile} is there`, () => existsSync(awaitedFile));
         parent.kill("SIGKILL");
         await parent;
         return child;
       });
     }
 
-    /** A `setpriv` that waits for the word before it runs `rest`. */
-    function delayedSetpriv(rest: string) {
-      const script = `#!/bin/sh\nuntil [ -e ${ovs.directory}/go ]; do sleep 0.02; done\nPATH=\${PATH#*:}\n${rest}\n`;
+    /** A `setpriv` that runs `first`, and waits for the word before it runs `rest`. */
+    function delayedSetpriv(rest: string, first = "") {
+      const script = `#!/bin/sh\n${first}\nuntil [ -e ${ovs.directory}/go ]; do sleep 0.02; done\nPATH=\${PATH#*:}\n${rest}\n`;
       writeFileSync(`${ovs.directory}/setpriv`, script, { mode: 0o755 });
       return { PATH: `${ovs.directory}:${process.env.PATH}` };
     }
@@ -169,11 +181,29 @@ describe("Ofctl, against ovs-vswitchd", () => {
     });
 
     it("nor does one that was orphaned before it could ask to die with its parent", async () => {
-      const child = await orphan("setpriv", delayedSetpriv(`exec setpriv "$@" 2>${ovs.directory}/said`));
+      const child = await orphan("setpriv", delayedSetpriv('exec setpriv "$@"'));
       writeFileSync(`${ovs.directory}/go`, "");
       await until("the orphan has ended", () => hasEnded(child));
-      expect(readFileSync(`${ovs.directory}/said`, "utf8")).to.contain("open failed");
       expect(await ofctl.census("br-int")).to.be.empty;
+    });
+
+    /** The orphan gets whole lines, though not all. `rewrite` is a sed script for its arguments. */
+    async function readHalf(rewrite: string) {
+      const first = `head -n 100 >${ovs.directory}/half; touch ${ovs.directory}/read`;
+      const rest = `shift 2; exec $(echo "$@" | sed '${rewrite}') <${ovs.directory}/half 2>${ovs.directory}/said`;
+      const child = await orphan("setpriv", delayedSetpriv(rest, first), `${ovs.directory}/read`);
+      writeFileSync(`${ovs.directory}/go`, "");
+      await until("the orphan has ended", () => hasEnded(child));
+      return ofctl.census("br-int");
+    }
+
+    it("nor one whose input was cut short between two flows, even if no signal reaches it", async () => {
+      expect(await readHalf("")).to.be.empty;
+      expect(readFileSync(`${ovs.directory}/said`, "utf8")).to.match(/br-int\.mgmt.*No such file/);
+    });
+
+    it("control: by the bridge's ordinary path that one does commit half a table", async () => {
+      expect(await readHalf(`s,/proc/[0-9]*/fd/[0-9]*,${ovs.directory},`)).to.deep.equal(new Map([[7n, 100]]));
     });
 
     it("control: without the parent-death signal the orphan does commit", async () => {

@@ -1,4 +1,4 @@
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect } from "chai";
@@ -48,6 +48,16 @@ describe("the notifier", () => {
     await systemd.ready();
     await systemd.watchdog();
     expect(warnings).to.have.length(1);
+  });
+
+  it("says READY again if that could not be sent", async () => {
+    const systemd = notifier();
+    renameSync(join(folder, "systemd-notify"), join(folder, "away"));
+    await systemd.ready();
+    renameSync(join(folder, "away"), join(folder, "systemd-notify"));
+    await systemd.status("a");
+    await systemd.status("b");
+    expect(sent()).to.deep.equal(["STATUS=a READY=1", "STATUS=b"]);
   });
 
   it("heeds only its own process's watchdog", () => {
