@@ -1,9 +1,11 @@
 // Every line is written before the call returns, so the last words of a process that exits or is killed are kept.
-import { closeSync, fstatSync, openSync, writeSync } from "node:fs";
+// But no full disk, missing folder or stalled reader may stop the wiring of ports: then lines are dropped.
+import { fstatSync } from "node:fs";
 import { Writable } from "node:stream";
 import winston from "winston";
-import { messageOf } from "../util/errors.js";
+import { timeStamp } from "../util/clock.js";
 import { oneLine } from "../util/one-line.js";
+import { LogFile } from "./file.js";
 import type { Log } from "./log.js";
 
 export interface LogOptions {
@@ -25,50 +27,45 @@ interface Entry {
 
 /** The levels of syslog, which the journal takes from a `<N>` at the start of a line. */
 const PRIORITIES = { error: 3, warn: 4, info: 6, debug: 7 };
+/** How much may wait in memory for a reader of standard error that has stalled. */
+const MOST_UNREAD = 2 ** 20;
 
 export function createLog(initial: LogOptions): ManagedLog {
   const journal = stderrIsJournal();
   let options = initial;
-  let file: number | undefined;
+  let file: LogFile | undefined;
+  let dropped = 0;
+  const warn = (message: string): void => write({ level: "warn", message });
 
   function write({ level, message }: Entry): void {
-    const time = new Date().toISOString();
+    const time = new Date(timeStamp()).toISOString();
     const line = oneLine(
       options.json ? JSON.stringify({ time, level, message }) : `${time} ${level.toUpperCase()} ${message}`,
     );
-    process.stderr.write(journal ? `<${PRIORITIES[level]}>${options.json ? line : oneLine(message)}\n` : `${line}\n`);
-    if (file !== undefined) append(file, line);
+    toStderr(journal ? `<${PRIORITIES[level]}>${options.json ? line : oneLine(message)}` : line);
+    file?.append(line);
   }
 
-  // A full disk or a missing folder is no reason to stop wiring ports.
-  let failing = false;
-  function append(descriptor: number, line: string): void {
-    try {
-      writeSync(descriptor, `${line}\n`);
-      failing = false;
-    } catch (error) {
-      if (failing) return;
-      failing = true;
-      write({ level: "warn", message: `Cannot write to the log file: ${messageOf(error)}` });
-    }
+  function toStderr(line: string): void {
+    if (process.stderr.writableLength < MOST_UNREAD) process.stderr.write(`${line}\n`);
+    else if (dropped++ === 0) process.stderr.once("drain", tellDropped);
   }
 
-  function closeFile(): void {
-    if (file !== undefined) closeSync(file);
+  function tellDropped(): void {
+    const lines = dropped;
+    dropped = 0;
+    warn(`Standard error was not being read, and has lost ${lines} lines`);
+  }
+
+  function close(): void {
+    file?.close();
     file = undefined;
   }
 
   function reconfigure(next: LogOptions): void {
     options = next;
-    closeFile();
-    try {
-      if (next.file !== undefined) file = openSync(next.file, "a", 0o640);
-    } catch (error) {
-      write({
-        level: "warn",
-        message: `Cannot open the log file, so logging to standard error only: ${messageOf(error)}`,
-      });
-    }
+    close();
+    if (next.file !== undefined) file = new LogFile(next.file, warn);
   }
 
   const stream = new Writable({
@@ -85,8 +82,8 @@ export function createLog(initial: LogOptions): ManagedLog {
     // eslint-disable-next-line @typescript-eslint/no-unsafe-class-instance-assignment -- winston types it as an interface
     transports: new winston.transports.Stream({ stream }),
   });
-  // Nor is a reader of standard error that went away.
   process.stderr.off("error", ignore).on("error", ignore);
+  unblockTerminal();
   reconfigure(initial);
 
   return {
@@ -97,12 +94,18 @@ export function createLog(initial: LogOptions): ManagedLog {
     warn: (message) => void logger.log({ level: "warn", message }),
     error: (message) => void logger.log({ level: "error", message }),
     reconfigure,
-    close: closeFile,
+    close,
   };
 }
 
 function ignore(): void {
   // There is nowhere left to report it.
+}
+
+/** Node.js queues what a pipe does not take, but waits for a terminal, which Ctrl-S stops. It has no public switch. */
+function unblockTerminal(): void {
+  const stream = process.stderr as { isTTY: boolean; _handle?: { setBlocking?: (blocking: boolean) => void } };
+  if (stream.isTTY) stream._handle?.setBlocking?.(false);
 }
 
 /** The variable alone proves nothing: a child inherits it even when its standard error goes elsewhere. */

@@ -1,7 +1,9 @@
 import { closeSync, fstatSync, mkdtempSync, openSync, readFileSync, rmSync } from "node:fs";
-import { spawnSync } from "node:child_process";
+import { spawn, spawnSync } from "node:child_process";
+import { once } from "node:events";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { text } from "node:stream/consumers";
 import { expect } from "chai";
 
 const MODULE = new URL("../../../src/log/create.ts", import.meta.url).href;
@@ -19,7 +21,7 @@ describe("the log", () => {
   function run(script: string, { journal = false } = {}) {
     const stderr = openSync(join(folder, "stderr"), "w");
     const { dev, ino } = fstatSync(stderr, { bigint: true });
-    const program = `import { createLog } from "${MODULE}"; import { renameSync } from "node:fs";
+    const program = `import { createLog } from "${MODULE}"; import { mkdirSync, renameSync, rmSync } from "node:fs";
       process.chdir(${JSON.stringify(folder)}); ${script}; process.kill(process.pid, "SIGKILL");`;
     const { signal } = spawnSync(process.execPath, ["--import=tsx", "--input-type=module", "--eval", program], {
       stdio: ["ignore", "ignore", stderr],
@@ -62,5 +64,26 @@ describe("the log", () => {
       "WARN Cannot write",
       "INFO b",
     ]);
+  });
+
+  it("starts a new file when its own is deleted, or once its folder is there", () => {
+    run(`const log = createLog({ file: "logs/log" }); log.info("a"); mkdirSync("logs"); log.info("b");
+      rmSync("logs", { recursive: true }); log.info("c"); mkdirSync("logs"); log.info("d")`);
+    expect(untimed("logs/log")).to.deep.equal(["INFO d"]);
+    expect(
+      untimed("stderr")
+        .map((line) => line.slice(0, 6))
+        .join(),
+    ).to.equal("WARN C,INFO a,INFO b,INFO c,WARN C,INFO d");
+  });
+
+  it("neither waits nor hoards for a reader that has stalled, and tells it what it missed", async () => {
+    const program = `import { createLog } from "${MODULE}"; const log = createLog({});
+      for (let n = 0; n < 10000; n++) log.info("x".repeat(1000)); console.log(process.stderr.writableLength);`;
+    const child = spawn(process.execPath, ["--import=tsx", "--input-type=module", "--eval", program]);
+    const [held] = await once(child.stdout, "data");
+    const read = (await text(child.stderr)).trim().split("\n");
+    expect(Number(String(held))).to.be.below(2 * 2 ** 20);
+    expect(read.at(-1)).to.contain(`has lost ${10000 - (read.length - 1)} lines`);
   });
 });
