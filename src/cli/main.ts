@@ -2,6 +2,7 @@
 import { CommanderError } from "commander";
 import { Exit, Failure } from "../status/protocol.js";
 import { codeOf } from "../util/errors.js";
+import { nextTurn } from "../util/turns.js";
 import { createProgram, withCommand } from "./program.js";
 import { print, show } from "./terminal.js";
 
@@ -18,10 +19,20 @@ function explain(error: unknown): number {
   return error.exitCode;
 }
 
-// A reader such as `head` may leave early.
-process.stdout.on("error", (error) => {
-  if (codeOf(error) !== "EPIPE") throw error;
+// Node.js remembers the first answer, so the libraries that ask later get one even if the directory is deleted by then.
+try {
+  process.cwd();
+} catch {
+  process.chdir("/");
+}
+
+let lostOutput: Error | undefined;
+process.stdout.on("error", (error: Error) => {
+  // A reader such as `head` may leave early.
+  if (codeOf(error) !== "EPIPE") lostOutput ??= error;
 });
+// Standard error may be on a full disk, and then there is nowhere to say so.
+process.stderr.on("error", () => undefined);
 
 let exitCode: number = Exit.good;
 try {
@@ -29,5 +40,10 @@ try {
 } catch (error) {
   exitCode = explain(error);
 }
+// A failed write is reported in a later turn.
+await nextTurn();
 // A broker that hangs must not keep a finished command alive, but a slow reader must get all of the output.
-process.stdout.write("", () => process.exit(exitCode));
+process.stdout.write("", () => {
+  if (lostOutput) print([`Cannot write the output: ${lostOutput.message}`], process.stderr);
+  process.exit(lostOutput && exitCode === Exit.good ? Exit.no : exitCode);
+});

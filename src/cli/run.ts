@@ -10,6 +10,7 @@ import { Exit, Failure } from "../status/protocol.js";
 import { statusOf } from "../status/snapshot.js";
 import { StatusSocket } from "../status/socket.js";
 import { Supervision } from "../status/supervision.js";
+import { stackOf } from "../util/errors.js";
 import { VERSION } from "../util/version.js";
 import { print } from "./terminal.js";
 
@@ -59,8 +60,7 @@ function explain(error: unknown, config: Config, log: ManagedLog): number {
     log.error(error.message);
     return error instanceof Failure ? error.exitCode : Exit.no;
   }
-  const stack = (error instanceof Error && error.stack) || String(error);
-  log.error(`Ending on an error that holdfast does not foresee. The flows stay in place. ${stack}`);
+  log.error(`Ending on an error that holdfast does not foresee. The flows stay in place. ${stackOf(error)}`);
   return Exit.unforeseen;
 }
 

@@ -3,16 +3,22 @@ import { once } from "node:events";
 import * as z from "zod";
 import type { Agent } from "../agent/agent.js";
 import { isForeseen } from "../agent/world.js";
+import { pause } from "../util/backoff.js";
 import { VERSION } from "../util/version.js";
 import { listFlows } from "./flows.js";
+import { Pace, shared } from "./pace.js";
 import { findPlugs, portStatusOf, portWaitOf } from "./ports.js";
 import { Exit, Failure, type Request } from "./protocol.js";
+import type { PortStatus } from "./shapes.js";
 import { statusOf } from "./snapshot.js";
 import type { Handler } from "./socket.js";
 import { trace } from "./trace.js";
 
 /** A status costs a look at every port, and a busy agent changes many times a second. */
 const STATUS_EVERY_MS = 50;
+/** Between two resyncs on request: at least the first, and until the earlier has ended, up to the second. */
+const RESYNC_GAP_MS = 1000;
+const LONGEST_RESYNC_GAP_MS = 60_000;
 
 const name = z.string();
 const portNumber = z.int().min(0).max(65535).optional();
@@ -37,26 +43,6 @@ const request: z.ZodType<Request> = z.discriminatedUnion("ask", [
 
 type Send = (answer: unknown) => void;
 
-/** Sends what `look` sees, now and whenever it differs. */
-async function watch(agent: Agent, look: () => unknown, everyMs: number, send: Send, over: AbortSignal): Promise<void> {
-  if (over.aborted) return;
-  let sent = "";
-  let timer: NodeJS.Timeout | undefined;
-  const tell = (): void => {
-    timer = undefined;
-    const answer = look();
-    const text = JSON.stringify(answer);
-    if (text !== sent) send(answer);
-    sent = text;
-  };
-  const changed = (): void => void (timer ??= setTimeout(tell, everyMs));
-  tell();
-  agent.on("change", changed);
-  await once(over, "abort");
-  agent.off("change", changed);
-  clearTimeout(timer);
-}
-
 /** A plugger asks just after its own write. ovsdb-server sends the news of that before it answers a later request. */
 async function catchUp({ world: { ovsdb } }: Agent): Promise<void> {
   try {
@@ -66,45 +52,115 @@ async function catchUp({ world: { ovsdb } }: Agent): Promise<void> {
   }
 }
 
-async function answer(agent: Agent, asked: Request, send: Send, hungUp: AbortSignal): Promise<void> {
-  switch (asked.ask) {
-    case "status":
-      send(statusOf(agent));
-      return;
-    case "ports": {
-      const { phase } = agent;
-      const plugs = asked.port === undefined ? agent.planner.plugs : findPlugs(agent, asked.port);
-      send(plugs.map((plug) => portStatusOf(plug, phase)).sort((a, b) => a.id.localeCompare(b.id)));
-      return;
+class Answers {
+  /** One for each kind, so that a flood of one kind does not keep the others waiting. */
+  private readonly paces = {
+    status: new Pace(),
+    ports: new Pace(),
+    flows: new Pace(),
+    trace: new Pace(),
+    statusWatch: new Pace(),
+    portWatch: new Pace(),
+  };
+  /** The watches that wait for the agent's next change. */
+  private readonly sleepers = new Set<() => void>();
+  private readonly catchUp = shared(() => catchUp(this.agent));
+  private readonly resync = shared(
+    () => this.beginResync(),
+    () => this.outwaitResync(),
+  );
+  private resyncedAt = -Infinity;
+
+  constructor(private readonly agent: Agent) {
+    agent.on("change", () => {
+      for (const wake of this.sleepers) wake();
+    });
+  }
+
+  async answer(asked: Request, send: Send, hungUp: AbortSignal): Promise<void> {
+    const { agent, paces } = this;
+    const watchStatus = (): Promise<void> =>
+      this.watch(paces.statusWatch, () => statusOf(agent), STATUS_EVERY_MS, send, hungUp);
+    switch (asked.ask) {
+      case "status":
+        return paces.status.run(() => send(statusOf(agent)), hungUp);
+      case "ports":
+        return paces.ports.run(() => send(this.ports(asked.port)), hungUp);
+      case "flows":
+        return paces.flows.run(async () => send(await listFlows(agent, asked.port)), hungUp);
+      case "trace":
+        return paces.trace.run(async () => send(await trace(agent, asked)), hungUp);
+      case "resync": {
+        // Its turn may be long in coming. "In sync" is not said before then, since the client would take it for the end.
+        const told = paces.statusWatch.run(() => agent.phase.name === "syncing" && send(statusOf(agent)), hungUp);
+        await Promise.race([Promise.all([told, this.resync()]), once(hungUp, "abort")]);
+        return watchStatus();
+      }
+      case "watch-status":
+        return watchStatus();
+      case "watch-port":
+        await Promise.race([this.catchUp(), once(hungUp, "abort")]);
+        return this.watch(paces.portWatch, () => portWaitOf(agent, asked.port, asked.version), 0, send, hungUp);
     }
-    case "flows":
-      send(await listFlows(agent, asked.port));
-      return;
-    case "trace":
-      send(await trace(agent, asked));
-      return;
-    case "resync":
-      if (agent.phase.name === "holding")
-        throw new Failure(Exit.no, `The agent is holding, and will sync by itself when it can: ${agent.phase.reason}.`);
-      agent.world.log.info("Syncing again, on request");
-      agent.resync();
-      return watch(agent, () => statusOf(agent), STATUS_EVERY_MS, send, hungUp);
-    case "watch-status":
-      return watch(agent, () => statusOf(agent), STATUS_EVERY_MS, send, hungUp);
-    case "watch-port":
-      await catchUp(agent);
-      return watch(agent, () => portWaitOf(agent, asked.port, asked.version), 0, send, hungUp);
+  }
+
+  private ports(name: string | undefined): PortStatus[] {
+    const { phase, planner } = this.agent;
+    const plugs = name === undefined ? planner.plugs : findPlugs(this.agent, name);
+    return plugs.map((plug) => portStatusOf(plug, phase)).sort((a, b) => a.id.localeCompare(b.id));
+  }
+
+  /** Each resync costs the server a pull of everything. */
+  private async outwaitResync(): Promise<void> {
+    for (;;) {
+      const gapMs = this.agent.phase.name === "syncing" ? LONGEST_RESYNC_GAP_MS : RESYNC_GAP_MS;
+      if (performance.now() - this.resyncedAt >= gapMs) return;
+      await pause(STATUS_EVERY_MS);
+    }
+  }
+
+  private beginResync(): void {
+    const { phase, world } = this.agent;
+    if (phase.name === "holding")
+      throw new Failure(Exit.no, `The agent is holding, and will sync by itself when it can: ${phase.reason}.`);
+    this.resyncedAt = performance.now();
+    world.log.info("Syncing again, on request");
+    this.agent.resync();
+  }
+
+  /** Sends what `look` sees, now and whenever it differs. */
+  private async watch(pace: Pace, look: () => unknown, everyMs: number, send: Send, over: AbortSignal): Promise<void> {
+    let sent = "";
+    let changed = Promise.resolve();
+    let resume = (): void => undefined;
+    const wake = (): void => {
+      this.sleepers.delete(wake);
+      resume();
+    };
+    const tell = (): void => {
+      const answer = look();
+      const text = JSON.stringify(answer);
+      if (text !== sent) send(answer);
+      sent = text;
+      changed = new Promise((resolve) => (resume = resolve));
+      this.sleepers.add(wake);
+    };
+    over.addEventListener("abort", wake);
+    while (!over.aborted) {
+      await pace.run(tell, over);
+      await changed;
+      await pause(everyMs);
+    }
   }
 }
 
 export function answersOf(agent: Agent): Handler {
-  // One listener for each plugger that waits.
-  agent.setMaxListeners(0);
+  const answers = new Answers(agent);
   return async (raw, send, hungUp) => {
     const asked = request.safeParse(raw).data;
     if (!asked) throw new Failure(Exit.mistake, `The running agent, holdfast ${VERSION}, does not know this request.`);
     try {
-      await answer(agent, asked, send, hungUp);
+      await answers.answer(asked, send, hungUp);
     } catch (error) {
       throw isForeseen(error) ? new Failure(Exit.no, `Cannot ask the switch: ${error.message}.`) : error;
     }

@@ -2,18 +2,23 @@
 import { existsSync, watch, type FSWatcher } from "node:fs";
 import net from "node:net";
 import { dirname } from "node:path";
+import { pause } from "../util/backoff.js";
 import { codeOf } from "../util/errors.js";
-import { Exit, Failure, socketIn, type AnswerTo, type Reply, type Request } from "./protocol.js";
+import { Exit, Failure, isPrivate, socketIn, spareDirectoryOf } from "./protocol.js";
+import type { AnswerTo, Reply, Request } from "./protocol.js";
 
 /** However short the time-out, an agent that is there gets this long for its first answer. */
 const FIRST_ANSWER_MS = 3000;
 /** In case the folder cannot be watched: a user has only so many inotify instances. */
 const LOOK_AGAIN_MS = 500;
+const CROWDED_MS = 100;
 
 /** Returns true when it has heard enough. */
 type Listener<R extends Request> = (answer: AnswerTo<R>) => boolean;
 
 type Ending = "satisfied" | "timed-out" | "gone";
+/** Nobody listens, or somebody does but had no room for the connection. */
+type Refusal = "absent" | "crowded";
 
 export interface Followed<T> {
   readonly last: T;
@@ -47,7 +52,7 @@ export class Client {
       // The watch begins before the attempt, or a socket that appears between the two would be missed.
       const arrival = first ? undefined : this.watchForAgent();
       try {
-        const ending = await this.converse(request, deadline, (answer) => listener((last = answer)));
+        const ending = await this.reach(request, deadline, (answer) => listener((last = answer)));
         const leftMs = deadline - performance.now();
         if (ending === "gone" && awaitAgent && leftMs > 0) {
           await arrival?.within(Math.min(leftMs, LOOK_AGAIN_MS));
@@ -62,11 +67,32 @@ export class Client {
     }
   }
 
-  private converse<R extends Request>(request: R, deadline: number, listener: Listener<R>): Promise<Ending> {
+  /** One conversation, on whichever socket the agent has. */
+  private async reach<R extends Request>(request: R, deadline: number, listener: Listener<R>): Promise<Ending> {
+    const spare = spareDirectoryOf(this.directory);
+    const giveUpAt = Math.max(deadline, performance.now() + FIRST_ANSWER_MS);
+    while (performance.now() < giveUpAt) {
+      let outcome = await this.converse(this.path, request, deadline, listener);
+      if (outcome === "absent" && spare !== undefined && isPrivate(spare))
+        outcome = await this.converse(socketIn(spare), request, deadline, listener);
+      if (outcome !== "crowded") return outcome === "absent" ? "gone" : outcome;
+      await pause(CROWDED_MS * (0.5 + Math.random()));
+    }
+    return "timed-out";
+  }
+
+  private converse<R extends Request>(
+    path: string,
+    request: R,
+    deadline: number,
+    listener: Listener<R>,
+  ): Promise<Ending | Refusal> {
     return new Promise((resolve, reject) => {
-      const socket = net.connect(this.path);
+      const socket = net.connect(path);
       let timer: NodeJS.Timeout | undefined;
-      const end = (outcome: Ending | Error): void => {
+      let ifClosed: Ending | Refusal = "absent";
+      socket.on("connect", () => (ifClosed = "crowded"));
+      const end = (outcome: Ending | Refusal | Error): void => {
         clearTimeout(timer);
         socket.destroy();
         if (typeof outcome === "string") resolve(outcome);
@@ -83,6 +109,7 @@ export class Client {
         lines[0] = rest + (lines[0] ?? "");
         rest = lines.pop() ?? "";
         for (const line of lines) {
+          ifClosed = "gone";
           const reply = JSON.parse(line) as Reply<AnswerTo<R>>;
           if ("error" in reply) end(new Failure(reply.exitCode, reply.error));
           else if (listener(reply.answer)) end("satisfied");
@@ -91,10 +118,11 @@ export class Client {
         }
       });
       socket.on("error", (error) => {
-        const denied = `Only the agent's own user may use ${this.path}. Try again with sudo.`;
-        end(codeOf(error) === "EACCES" ? new Failure(Exit.no, denied) : "gone");
+        const denied = `Only the agent's own user may use ${path}. Try again with sudo.`;
+        if (codeOf(error) === "EACCES") end(new Failure(Exit.no, denied));
+        else end(codeOf(error) === "EAGAIN" ? "crowded" : ifClosed);
       });
-      socket.on("close", () => end("gone"));
+      socket.on("close", () => end(ifClosed));
       socket.write(`${JSON.stringify(request)}\n`);
     });
   }

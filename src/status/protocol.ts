@@ -1,5 +1,6 @@
 // A client sends one line of JSON, and gets one or more. The command may be newer than the agent that it asks.
-import { join } from "node:path";
+import { lstatSync } from "node:fs";
+import { join, resolve } from "node:path";
 import type { FlowLine, PortStatus, PortWait, Status, Trace } from "./shapes.js";
 
 export const Exit = {
@@ -65,9 +66,29 @@ export type Reply<T = unknown> = { readonly answer: T } | { readonly error: stri
 
 /** The kernel's limit. Node.js would cut a longer path short without a word. */
 const LONGEST_PATH = 107;
+const SOCKET = "status.sock";
 
-export function socketIn(directory: string, name = "status.sock"): string {
+export function socketIn(directory: string, name = SOCKET): string {
   const path = join(directory, name);
   if (Buffer.byteLength(path) <= LONGEST_PATH) return path;
   throw new Failure(Exit.mistake, `${path} is too long for a socket. Set RUNTIME_DIRECTORY to a shorter path.`);
+}
+
+/**
+ * Where the socket is while its own folder is full, read-only or gone. systemd's sandbox lets the agent write there,
+ * and it is a file system of its own. Undefined if the path would be too long.
+ */
+export function spareDirectoryOf(directory: string): string | undefined {
+  const spare = `/dev/shm/holdfast${resolve(directory).replaceAll("/", "-")}`;
+  return Buffer.byteLength(join(spare, SOCKET)) <= LONGEST_PATH ? spare : undefined;
+}
+
+/** Anybody may make a folder in /dev/shm, and so pose as the agent. */
+export function isPrivate(directory: string): boolean {
+  try {
+    const found = lstatSync(directory);
+    return found.isDirectory() && found.uid === process.geteuid?.() && (found.mode & 0o077) === 0;
+  } catch {
+    return false;
+  }
 }

@@ -1,146 +1,140 @@
-// The agent's end of the status socket. Only its owner can use it.
-import { chmodSync, linkSync, mkdirSync, renameSync, rmSync, statSync } from "node:fs";
-import { once } from "node:events";
-import net from "node:net";
+// The agent's end of the status socket. Whatever happens to its folder or its clients, the agent goes on.
+import { mkdirSync } from "node:fs";
+import type { Socket } from "node:net";
 import { Rival } from "../agent/preflight.js";
 import type { Log } from "../log/log.js";
-import { codeOf, messageOf } from "../util/errors.js";
-import { Exit, Failure, socketIn, type Reply } from "./protocol.js";
+import { codeOf, messageOf, stackOf } from "../util/errors.js";
+import { Clients, type Terms } from "./clients.js";
+import { Exit, Failure, isPrivate, spareDirectoryOf, type Reply } from "./protocol.js";
+import { SocketFile } from "./socket-file.js";
 
 /** The connection ends when the promise settles. `hungUp` is aborted if the client ends it first. */
 export type Handler = (request: unknown, send: (answer: unknown) => void, hungUp: AbortSignal) => Promise<void>;
 
-const LONGEST_REQUEST = 65_536;
-const REQUEST_TIMEOUT_MS = 30_000;
-
-/** An agent that is stopped or busy still counts: the kernel takes the connection for it. */
-async function hasListener(path: string): Promise<boolean> {
-  const socket = net.connect(path);
-  try {
-    await once(socket, "connect");
-    return true;
-  } catch (error) {
-    return codeOf(error) !== "ECONNREFUSED" && codeOf(error) !== "ENOENT";
-  } finally {
-    socket.destroy();
-  }
-}
-
-function inodeOf(path: string): bigint | undefined {
-  return statSync(path, { bigint: true, throwIfNoEntry: false })?.ino;
-}
+const TERMS: Terms = { name: "The status socket", end: /\n/, longestRequest: 65_536, most: 4096 };
+const CHECK_EVERY_MS = 500;
+/** At the start these are the operator's to mend. Any other, such as a full disk, may pass. */
+const MISTAKES: readonly unknown[] = ["EACCES", "EPERM", "ENOTDIR", "EEXIST", "ERR_FS_EISDIR"];
 
 export class StatusSocket {
-  private readonly path: string;
-  private readonly clients = new Set<net.Socket>();
-  private server: net.Server | undefined;
-  private inode: bigint | undefined;
+  private readonly clients: Clients;
+  private readonly usual: SocketFile;
+  private readonly spareDirectory: string | undefined;
+  private readonly spare: SocketFile | undefined;
+  /** Changes to the two sockets follow one another. */
+  private changing: Promise<void> = Promise.resolve();
+  private timer: NodeJS.Timeout | undefined;
+  private closed = false;
+  private complaint: string | undefined;
 
   constructor(
-    private readonly directory: string,
+    directory: string,
     private readonly handler: Handler,
     private readonly log: Log,
   ) {
-    this.path = socketIn(directory);
+    this.clients = new Clients(TERMS, (client, line, hungUp) => void this.answer(client, line, hungUp), log);
+    const fileIn = (folder: string): SocketFile => new SocketFile(folder, (client) => this.clients.admit(client), log);
+    this.usual = fileIn(directory);
+    this.spareDirectory = spareDirectoryOf(directory);
+    this.spare = this.spareDirectory === undefined ? undefined : fileIn(this.spareDirectory);
   }
 
-  /** Rejects with a `Rival` if a live agent has the socket. */
-  open(): Promise<void> {
-    return this.listen(async (draft) => {
-      for (;;) {
-        try {
-          linkSync(draft, this.path);
-          return;
-        } catch (error) {
-          if (codeOf(error) !== "EEXIST") throw error;
-        }
-        if (await hasListener(this.path))
-          throw new Rival(`Another holdfast is running on this host: it answers on ${this.path}.`);
-        rmSync(this.path, { force: true });
-      }
-    });
+  /** Rejects with a `Rival` if a live agent has the socket. From then on it is put back whenever it is gone. */
+  async open(): Promise<void> {
+    try {
+      await this.usual.open();
+    } catch (error) {
+      if (codeOf(error) === undefined) throw error;
+      const mend = "Run as root, or set RUNTIME_DIRECTORY to a folder that this user may write";
+      if (MISTAKES.includes(codeOf(error)))
+        throw new Failure(Exit.mistake, `Cannot open the status socket: ${messageOf(error)}. ${mend}.`);
+      await this.fallBack(error);
+    }
+    this.checkLater();
   }
 
   /** For the holder of the lock. Two agents that start together can each take the other's socket for a dead one's. */
-  async secure(): Promise<void> {
-    if (inodeOf(this.path) !== this.inode) await this.listen((draft) => renameSync(draft, this.path));
+  secure(): Promise<void> {
+    return this.restore(() => this.usual.seize());
   }
 
   close(): void {
-    if (this.server && inodeOf(this.path) === this.inode) rmSync(this.path, { force: true });
-    this.server?.close();
-    this.server = undefined;
-    for (const client of this.clients) client.destroy();
+    this.closed = true;
+    clearTimeout(this.timer);
+    this.usual.close();
+    this.spare?.close();
+    this.clients.close();
   }
 
-  /** The socket gets its name only once it is private and listening. Nor can Node.js then remove a successor's. */
-  private async listen(publish: (draft: string) => unknown): Promise<void> {
-    const draft = socketIn(this.directory, `.new${process.pid}`);
-    const server = net.createServer((client) => this.serve(client));
-    this.server?.close();
-    this.server = undefined;
-    try {
-      mkdirSync(this.directory, { recursive: true, mode: 0o700 });
-      rmSync(draft, { force: true });
-      const umask = process.umask(0o177);
-      server.listen(draft);
-      process.umask(umask);
-      await once(server, "listening");
-      chmodSync(draft, 0o600);
-      this.inode = inodeOf(draft);
-      await publish(draft);
-      rmSync(draft, { force: true });
-    } catch (error) {
-      server.close();
-      if (codeOf(error) === undefined) throw error;
-      const mend = "Run as root, or set RUNTIME_DIRECTORY to a folder that this user may write";
-      throw new Failure(Exit.mistake, `Cannot open the status socket: ${messageOf(error)}. ${mend}.`);
-    }
-    this.server = server.on("error", (error) => this.log.warn(`The status socket lost a client: ${error.message}`));
+  private checkLater(): void {
+    const check = (): void => void this.restore(() => this.usual.open()).then(() => this.checkLater());
+    if (!this.closed) this.timer = setTimeout(check, CHECK_EVERY_MS);
   }
 
-  private serve(client: net.Socket): void {
-    const hungUp = new AbortController();
-    this.clients.add(client);
-    client.on("error", () => client.destroy());
-    client.on("close", () => {
-      this.clients.delete(client);
-      hungUp.abort();
-    });
-    client.setTimeout(REQUEST_TIMEOUT_MS, () => client.destroy());
-    let received = "";
-    const take = (chunk: string): void => {
-      received += chunk;
-      const end = received.indexOf("\n");
-      if (received.length > LONGEST_REQUEST) client.destroy();
-      else if (end >= 0) {
-        client.off("data", take).setTimeout(0).resume();
-        void this.answer(client, received.slice(0, end), hungUp.signal);
+  private restore(take: () => Promise<void>): Promise<void> {
+    const attempt = async (): Promise<void> => {
+      if (this.closed || this.usual.inPlace) return;
+      try {
+        await take();
+        this.spare?.close();
+        this.complaint = undefined;
+        this.log.info(`The status socket is back at ${this.usual.path}`);
+      } catch (error) {
+        if (!(error instanceof Rival)) await this.fallBack(error);
       }
     };
-    client.setEncoding("utf8").on("data", take);
+    return (this.changing = this.changing.then(attempt).then(() => {
+      if (this.closed) this.close();
+    }));
   }
 
-  private async answer(client: net.Socket, line: string, hungUp: AbortSignal): Promise<void> {
+  /** The commands look for the spare socket when nobody listens on the usual one. */
+  private async fallBack(cause: unknown): Promise<void> {
+    const outcome = await this.openSpare().then(
+      (path) => `The commands reach the agent at ${path} meanwhile`,
+      (error: unknown) => `The commands cannot reach the agent meanwhile: ${messageOf(error)}`,
+    );
+    const complaint = `Cannot open the status socket yet: ${messageOf(cause)}. ${outcome}`;
+    if (complaint !== this.complaint) this.log.warn(complaint);
+    this.complaint = complaint;
+  }
+
+  private async openSpare(): Promise<string> {
+    const { spare, spareDirectory } = this;
+    if (!spare || spareDirectory === undefined) throw new Error("the path of a spare socket would be too long");
+    if (spare.inPlace) return spare.path;
+    mkdirSync(spareDirectory, { recursive: true, mode: 0o700 });
+    if (!isPrivate(spareDirectory)) throw new Error(`${spareDirectory} is not this user's alone`);
+    await spare.open();
+    return spare.path;
+  }
+
+  private async answer(client: Socket, line: string, hungUp: AbortSignal): Promise<void> {
     // A client that does not read gets the latest answer once it does, and not each of those in between.
-    let unsent: Reply | undefined;
+    let unsent: string | undefined;
     const flush = (): void => {
-      if (unsent && client.writable) client.write(`${JSON.stringify(unsent)}\n`);
+      if (unsent !== undefined) this.clients.write(client, unsent);
       unsent = undefined;
     };
-    const send = (answer: unknown): void => {
-      unsent = { answer };
+    const reply = (message: Reply): void => {
+      unsent = `${JSON.stringify(message)}\n`;
       if (!client.writableNeedDrain) flush();
     };
     client.on("drain", flush);
     try {
-      await this.handler(parse(line), send, hungUp);
+      await this.handler(parse(line), (answer) => reply({ answer }), hungUp);
     } catch (error) {
-      if (!(error instanceof Failure)) throw error;
-      unsent = { error: error.message, exitCode: error.exitCode };
+      const { message, exitCode } = error instanceof Failure ? error : this.unforeseen(error);
+      reply({ error: message, exitCode });
     }
     flush();
-    client.end();
+    client.destroySoon();
+  }
+
+  /** An answer changes nothing in the agent, so an error in one is no reason to start afresh. */
+  private unforeseen(error: unknown): Failure {
+    this.log.error(`A request on the status socket met an error that holdfast does not foresee. ${stackOf(error)}`);
+    return new Failure(Exit.unforeseen, `The agent could not answer, and runs on: ${messageOf(error)}. See its log.`);
   }
 }
 

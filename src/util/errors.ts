@@ -8,3 +8,7 @@ export function messageOf(error: unknown): string {
 export function codeOf(error: unknown): unknown {
   return error instanceof Error && "code" in error ? error.code : undefined;
 }
+
+export function stackOf(error: unknown): string {
+  return (error instanceof Error && error.stack) || String(error);
+}

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { existsSync, linkSync, mkdirSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { chmodSync, existsSync, linkSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import net from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -7,8 +7,9 @@ import { text } from "node:stream/consumers";
 import { expect } from "chai";
 import { Rival } from "../../../src/agent/preflight.js";
 import { Client } from "../../../src/status/client.js";
-import { Failure, socketIn } from "../../../src/status/protocol.js";
+import { Failure, socketIn, spareDirectoryOf } from "../../../src/status/protocol.js";
 import { StatusSocket } from "../../../src/status/socket.js";
+import { pause } from "../../../src/util/backoff.js";
 import { recordingLog } from "../support/settings.js";
 import { IN_SYNC } from "../support/status.js";
 
@@ -23,7 +24,7 @@ describe("the status socket", () => {
   });
   afterEach(() => {
     for (const socket of sockets) socket.close();
-    rmSync(root, { recursive: true });
+    for (const made of [root, spareDirectoryOf(folder)!]) rmSync(made, { recursive: true, force: true });
   });
 
   async function agent(pid: number): Promise<StatusSocket> {
@@ -79,6 +80,35 @@ describe("the status socket", () => {
     rmSync(folder, { recursive: true });
     await agent(2);
     expect(await following).to.nested.include({ ending: "satisfied", "last.pid": 2 });
+  });
+
+  const comesBack = async () => (await client.follow({ ask: "status" }, 20, () => true)).last.pid;
+
+  it("comes back when it or its folder is removed", async () => {
+    await agent(1);
+    for (const path of [socketIn(folder), folder]) {
+      rmSync(path, { recursive: true });
+      expect(await comesBack()).to.equal(1);
+    }
+  });
+
+  it("moves to the spare folder while its own cannot be had, and back", async () => {
+    await agent(1);
+    rmSync(folder, { recursive: true });
+    writeFileSync(folder, "");
+    expect(await comesBack()).to.equal(1);
+    rmSync(folder);
+    while (existsSync(socketIn(spareDirectoryOf(folder)!))) await pause(20);
+    expect(await whoAnswers()).to.equal(1);
+  });
+
+  it("is not looked for in a spare folder that others may write", async () => {
+    const spare = spareDirectoryOf(folder)!;
+    sockets.push(new StatusSocket(spare, async (_, send) => send({ pid: 7 }), recordingLog()));
+    await sockets[0]!.open();
+    expect(await whoAnswers()).to.equal(7);
+    chmodSync(spare, 0o777);
+    expect(await failureOf(whoAnswers())).to.include({ exitCode: 3 });
   });
 
   it("tells a time-out from an agent that never answered", async () => {
