@@ -9,16 +9,19 @@ export type Action = string & { readonly [built]: true };
 
 const action = (text: string): Action => text as Action;
 
-/** Learned flows outlive the run that taught the switch to learn them, so their cookies always begin with "holdle". */
-const LEARNED_COOKIE = 0x686f6c646c65726en;
+/**
+ * Learned flows outlive the run that taught the switch to learn them, so their cookies never change: "holdle" and the
+ * local VLAN. An earlier release's "holdlern" fits too.
+ */
+const LEARNED_PREFIX = 0x686f6c646c650000n;
 const LEARNED_MASK = 0xffffffffffff0000n;
 const LEARNED_SECONDS = 300;
 
 /** Selects every learned flow in a dump or a deletion. */
-export const ANY_LEARNED = `cookie=${cookieText(LEARNED_COOKIE & LEARNED_MASK)}/${cookieText(LEARNED_MASK)}`;
+export const ANY_LEARNED = `cookie=${cookieText(LEARNED_PREFIX)}/${cookieText(LEARNED_MASK)}`;
 
 export function isLearned(cookie: bigint): boolean {
-  return ((cookie ^ LEARNED_COOKIE) & LEARNED_MASK) === 0n;
+  return (cookie & LEARNED_MASK) === LEARNED_PREFIX;
 }
 
 export const NORMAL = action("NORMAL");
@@ -94,21 +97,42 @@ export function commit(zone: Register): Action {
   return action(`ct(commit,zone=${lowHalf(zone)})`);
 }
 
-function learn(table: Table, priority: number, ...specs: readonly string[]): Action {
+/** Runs a table that matches the destination MAC on the source MAC instead. */
+export function resubmitAsAnswer(table: Table): Action {
+  const turn = "push:NXM_OF_ETH_DST[],move:NXM_OF_ETH_SRC[]->NXM_OF_ETH_DST[]";
+  return action(`${turn},${resubmit(table)},pop:NXM_OF_ETH_DST[]`);
+}
+
+/** What a learned flow counts against. The switch counts the flows of one table and cookie. */
+export interface Quota {
+  readonly localVlan: number;
+  /** At this many, the switch refuses to add a flow, and also to change one. */
+  readonly limit?: number;
+}
+
+function learn(table: Table, priority: number, { localVlan, limit }: Quota, ...specs: readonly string[]): Action {
   const head = `table=${table.id},hard_timeout=${LEARNED_SECONDS},priority=${priority}`;
-  return action(`learn(${head},cookie=${cookieText(LEARNED_COOKIE)},${specs.join(",")})`);
+  const bound = limit === undefined ? [] : [`limit=${integerText(limit)}`];
+  const cookie = `cookie=${cookieText(LEARNED_PREFIX | BigInt(localVlan))}`;
+  return action(`learn(${[head, cookie, ...bound, ...specs].join(",")})`);
 }
 
 const TO_SENDER = "NXM_OF_ETH_DST[]=NXM_OF_ETH_SRC[]";
+const SAME_VLAN = "NXM_OF_VLAN_TCI[0..11]";
 
-/** Teaches `table` to answer the sender's MAC, in the network that `scope` holds, by loading `value` into `result`. */
-export function learnLocation(table: Table, scope: Register, result: Register, value: number, limit: number): Action {
-  const specs = [`NXM_NX_${scope.toUpperCase()}[]`, TO_SENDER, `load:${integerText(value)}->${lowHalf(result)}`];
-  return learn(table, 10, `limit=${integerText(limit)}`, ...specs);
+/** Teaches `table` to answer the sender's MAC, in the network that `scope` holds, with what `value` holds now. */
+export function learnLocation(table: Table, quota: Quota, scope: Register, value: Register, result: Register): Action {
+  const answer = `load:${lowHalf(value)}->${lowHalf(result)}`;
+  return learn(table, 10, quota, `NXM_NX_${scope.toUpperCase()}[]`, TO_SENDER, answer);
 }
 
 /** Teaches `table` to send frames for the sender's MAC back through the tunnel that this one came from. */
-export function learnTunnel(table: Table): Action {
+export function learnTunnel(table: Table, quota: Quota): Action {
   const back = ["load:0->NXM_OF_VLAN_TCI[]", "load:NXM_NX_TUN_ID[]->NXM_NX_TUN_ID[]", "output:OXM_OF_IN_PORT[]"];
-  return learn(table, 1, "NXM_OF_VLAN_TCI[0..11]", TO_SENDER, ...back);
+  return learn(table, 1, quota, SAME_VLAN, TO_SENDER, ...back);
+}
+
+/** Teaches `table` to load 1 into `result` for the sender's next frames in this VLAN. */
+export function learnSource(table: Table, quota: Quota, result: Register): Action {
+  return learn(table, 1, quota, SAME_VLAN, "NXM_OF_ETH_SRC[]", `load:1->${lowHalf(result)}`);
 }

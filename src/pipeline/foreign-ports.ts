@@ -5,8 +5,9 @@ import type { PortRow } from "../model/switch.js";
 import { DEAD_VLAN, OFPORT_LOCAL, vifOf } from "../model/vif.js";
 import { NORMAL, output, resubmit, set, tag, UNTAG } from "../openflow/actions.js";
 import { flowsFor, NO_VLAN_ID, type Flow } from "../openflow/flow.js";
+import { learnSender } from "./learning.js";
 import { part, type Part } from "./part.js";
-import { learnSender, type Integration } from "./switching.js";
+import type { Integration } from "./switching.js";
 import { Int, Location, Reg } from "./tables.js";
 
 export interface ForeignPort {
@@ -65,10 +66,10 @@ function compileForeignPort(int: Integration, port: ForeignPort, filteredVlans: 
   // Only NORMAL can choose a member of a bond, or add the outer tag of a dot1q tunnel.
   const direct = bonded.length === 0 && port.mode !== "dot1q-tunnel" ? sole : undefined;
   const byNormal = direct === undefined ? [set(Reg.location, Location.foreign)] : [];
-  const throughFilters = [learnSender(int, direct ?? Location.foreign), ...byNormal, resubmit(Int.forward)];
+  const throughFilters = [...learnSender(direct ?? Location.foreign), ...byNormal, resubmit(Int.forward)];
   const flows = port.ofports.flatMap((in_port) => {
     const untagged = (vlan: number): Flow => {
-      const next = filteredVlans.includes(vlan) ? throughFilters : [learnSender(int, Location.foreign), NORMAL];
+      const next = filteredVlans.includes(vlan) ? throughFilters : [...learnSender(Location.foreign), NORMAL];
       return flow(Int.classify, 70, { in_port, vlan_tci: NO_VLAN_ID }, [set(Reg.localVlan, vlan), ...next]);
     };
     const tagged = (vlan: number): Flow =>

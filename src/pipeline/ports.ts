@@ -4,8 +4,9 @@ import { clone, resubmit, set, UNTAG } from "../openflow/actions.js";
 import { flowsFor, NO_VLAN_ID, type Flow } from "../openflow/flow.js";
 import { compileAntiSpoofing, compileSourceCheck, macsOf } from "./anti-spoofing.js";
 import { compileFilter } from "./firewall.js";
+import { learnSender } from "./learning.js";
 import type { Owner } from "./part.js";
-import { isOpen, learnSender, ownsItsMac, toUplink, type Integration, type Lan } from "./switching.js";
+import { isOpen, ownsItsMac, toUplink, type Integration, type Lan } from "./switching.js";
 import { Int, Reg } from "./tables.js";
 
 /** With the ofport in it, so that last good flows never outlive the number that they match. */
@@ -19,7 +20,7 @@ export function qosOwner(port: Wiring): Owner {
 
 function compileSending(int: Integration, { localVlan }: Lan, port: Wiring): Flow {
   const flow = flowsFor(int.name, "take the port's frames");
-  const learn = port.protection === "none" ? [learnSender(int, port.ofport)] : [];
+  const learn = port.protection === "none" ? learnSender(port.ofport) : [];
   const next = resubmit(port.protection === "none" ? Int.forward : Int.source);
   const actions = [set(Reg.port, port.ofport), set(Reg.localVlan, localVlan), ...learn, resubmit(Int.senderQos), next];
   return flow(Int.classify, 100, { in_port: port.ofport, vlan_tci: NO_VLAN_ID }, actions);
@@ -42,7 +43,7 @@ function compileProtection(int: Integration, port: Wiring): Flow[] {
   if (isFiltered(port)) return [...compileSourceCheck(int.name, port), ...compileFilter(int.name, port)];
   if (port.protection === "none") return [];
   // Learning follows the check, or a spoofed frame would draw another port's traffic.
-  return compileAntiSpoofing(int.name, port, isOpen(port) ? [learnSender(int, port.ofport)] : []);
+  return compileAntiSpoofing(int.name, port, isOpen(port) ? learnSender(port.ofport) : []);
 }
 
 export function compilePort(int: Integration, lan: Lan, port: Wiring): Flow[] {

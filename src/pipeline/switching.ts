@@ -5,13 +5,13 @@ import { isFiltered, isNetworkOwned, type LocalSegment, type Wiring } from "../m
 import { DEAD_VLAN } from "../model/vif.js";
 import { isDistributed } from "../model/wiring.js";
 import type { Action } from "../openflow/actions.js";
-import { CT_CLEAR, learnLocation, NORMAL, output, outputTo, resubmit, set, tag, UNTAG } from "../openflow/actions.js";
+import { CT_CLEAR, NORMAL, output, outputTo, resubmit, set, tag, UNTAG } from "../openflow/actions.js";
 import { flowsFor, MULTICAST, UNTAGGED, type Flow, type Match } from "../openflow/flow.js";
+import { compileFindSender, learnSender } from "./learning.js";
 import { Int, Location, OVERRIDE, Reg } from "./tables.js";
 
 export interface Integration {
   readonly name: string;
-  readonly macTableSize: number;
 }
 
 /** A network as its ports see it. */
@@ -25,10 +25,6 @@ export interface Lan {
 export interface Strangers {
   readonly openPorts: readonly number[];
   readonly foreignPorts: boolean;
-}
-
-export function learnSender(int: Integration, location: number): Action {
-  return learnLocation(Int.learned, Reg.localVlan, Reg.location, location, int.macTableSize);
 }
 
 export function toUplink({ localVlan, uplink }: Lan): Action[] {
@@ -63,6 +59,7 @@ export function compileIntegration({ name }: Integration): Flow[] {
     drop(Int.classify, 150, { dl_vlan: DEAD_VLAN }, []),
     drop(Int.classify, 0, {}, []),
     flow(Int.fromUplink, 0, {}, [resubmit(Int.forward)]),
+    compileFindSender(name),
     flow(Int.forward, 20, { dl_dst: MULTICAST }, [commit, NORMAL]),
     flow(Int.forward, 10, { [Reg.location]: Location.foreign }, [NORMAL]),
     flow(Int.forward, 0, {}, [commit, resubmit(Int.learned), resubmit(Int.switching)]),
@@ -91,7 +88,7 @@ export function compileLan(int: Integration, lan: Lan, segment: LocalSegment, st
   flows.push(receive(Int.classify, 100, { in_port: uplink, ...onTheWire(segment, localVlan) }, enter));
   if (needsLearning(strangers)) {
     flows.push(
-      receive(Int.fromUplink, 10, inLan, [learnSender(int, Location.uplink), resubmit(Int.forward)]),
+      receive(Int.fromUplink, 10, inLan, [...learnSender(Location.uplink), resubmit(Int.forward)]),
       send(Int.switching, 20, { ...inLan, [Reg.location]: Location.uplink }, toUplink(lan)),
     );
   }

@@ -23,6 +23,8 @@ export const Int = named({
   fromUplink: 102,
   fromRouter: 104,
   senderQos: 106,
+  findSender: 107,
+  learn: 108,
   source: 110,
   egress: 111,
   egressState: 112,
@@ -53,6 +55,8 @@ export const Tun = named({
   geneve: 6,
   notLearned: 9,
   learn: 10,
+  // Not Neutron's. It holds learned flows alone, so nothing stays behind if the Python agent does not sweep it.
+  learnedSources: 11,
   unicast: 20,
   arpResponder: 21,
   flood: 22,
@@ -71,10 +75,12 @@ export const Reg = {
   allowedBy: "reg1",
   /** The id of the meter that the packet is to pass. */
   meter: "reg3",
+  /** Where the frame came in, for learning: an ofport or a `Location`. */
+  sender: "reg4",
   /** The ofport of the port whose filter is being applied: first the sender's, then the receiver's. */
   port: "reg5",
   localVlan: "reg6",
-  /** Where the destination MAC was last seen: an ofport or a `Location`. */
+  /** Where the destination MAC was last seen: an ofport or a `Location`. While learning: 0 for a new source MAC. */
   location: "reg7",
   /** The id of the security group being tried. */
   group: "xxreg2",

@@ -6,7 +6,6 @@ import { TUNNEL_TYPES, type TunnelType } from "../model/objects.js";
 import { familyOf, hostCidr, type Ip, type Mac } from "../model/values.js";
 import {
   BACK_TO_SENDER,
-  learnTunnel,
   output,
   POP_VLAN,
   PUSH_VLAN,
@@ -16,6 +15,7 @@ import {
   TURN_ARP_AROUND,
 } from "../openflow/actions.js";
 import { BROADCAST, EtherType, flowsFor, MULTICAST, UNICAST, type Flow } from "../openflow/flow.js";
+import { compileTunnelLearning, FIND_TUNNEL_SENDER, macQuota } from "./learning.js";
 import { part, type Part } from "./part.js";
 import { outerOfport, tunnelPatch } from "./patches.js";
 import { Tun } from "./tables.js";
@@ -52,7 +52,7 @@ function compileBridge(bridge: string, patch: number, { arpResponder }: TunnelSe
     ...compileEntry(bridge, patch, distributed),
     flow(Tun.fromPatch, 0, { dl_dst: UNICAST }, [resubmit(Tun.unicast)]),
     flow(Tun.fromPatch, 0, { dl_dst: MULTICAST }, [resubmit(Tun.flood)]),
-    flow(Tun.learn, 1, {}, [learnTunnel(Tun.unicast), output(patch)]),
+    flow(Tun.learn, 1, {}, [output(patch)]),
     flow(Tun.unicast, 0, {}, [resubmit(Tun.flood)]),
     ...(arpResponder ? responder : []),
     ...[Tun.entry, Tun.flood, ...TUNNEL_TYPES.map((type) => Tun[type])].map((table) => drop(table, 0, {}, [])),
@@ -72,7 +72,9 @@ function compileNetwork(
   const receive = flowsFor(bridge, "take the network's frames from the tunnels");
   const flood = flowsFor(bridge, "flood to the hosts that have the network");
   const next = resubmit(distributed ? Tun.notLearned : Tun.learn);
-  const flows = [receive(Tun[type], 1, { tun_id: segmentationId }, [PUSH_VLAN, setVlan(localVlan), next])];
+  const flows = [
+    receive(Tun[type], 1, { tun_id: segmentationId }, [PUSH_VLAN, setVlan(localVlan), FIND_TUNNEL_SENDER, next]),
+  ];
   const toAll = [POP_VLAN, set("tun_id", segmentationId), ...floodTo.map(output)];
   return floodTo.length > 0 ? [...flows, flood(Tun.flood, 1, { dl_vlan: localVlan }, toAll)] : flows;
 }
@@ -136,6 +138,7 @@ export function tunnelParts(host: Host): Part[] {
     }
     floodTo.sort((a, b) => a - b);
     parts.push(part(`${owner}/uplink`, compileNetwork, lan, floodTo, distributedRouting));
+    parts.push(part(`${owner}/uplink/learning`, compileTunnelLearning, bridge, localVlan, macQuota(host), patch));
   }
   return parts;
 }

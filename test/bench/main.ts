@@ -8,11 +8,12 @@ import { fleet } from "./cases/fleet.js";
 import { groups } from "./cases/groups.js";
 import { growth } from "./cases/growth.js";
 import { host } from "./cases/host.js";
+import { macs } from "./cases/macs.js";
 import { chart } from "./chart.js";
 import { type Options, progress } from "./options.js";
 import type { Sheet } from "./sheet.js";
 
-const CASES = { host, growth, groups, busy, fleet };
+const CASES = { host, growth, groups, busy, macs, fleet };
 
 const command = new Command("tools/bench")
   .description("Runs holdfast and the Python agent on the same work. Give it an idle machine.")

@@ -94,7 +94,7 @@ describe("the flows of distributed routing", () => {
       "table=1,priority=0 resubmit(,2)",
       `table=1,priority=1,dl_src=${router6.mac},dl_vlan=7 set_field:${OWN}->eth_src,resubmit(,2)`,
       `table=1,priority=2,dl_dst=${router6.mac},dl_vlan=7 drop`,
-      "table=4,priority=1,tun_id=1001 push_vlan:0x8100,set_field:4103->vlan_vid,resubmit(,9)",
+      "table=4,priority=1,tun_id=1001 push_vlan:0x8100,set_field:4103->vlan_vid,resubmit(,11),resubmit(,9)",
       "table=9,priority=0 resubmit(,10)",
       `table=9,priority=1,dl_src=${OTHER} output:4`,
       "table=22,priority=3,arp_tpa=10.0.0.1/32,dl_type=2054,dl_vlan=7 drop",
