@@ -1,12 +1,14 @@
 // Who is behind which tunnel endpoint. What was inherited stays until the server has said what replaces it.
 import type { TunnelSettings } from "../config/settings.js";
+import { lastGood, type Cloud } from "../model/cloud.js";
 import { EMPTY_FDB, withoutPeers, withPeers, type FdbTable } from "../model/fdb.js";
 import { isTunnel, tunnelKey, type Host, type LocalNetwork, type TunnelSegment } from "../model/host.js";
 import type { Notice } from "../model/notices.js";
-import type { TunnelType } from "../model/objects.js";
+import type { Port, TunnelType } from "../model/objects.js";
 import { renewed } from "../model/same.js";
 import type { SwitchView } from "../model/switch.js";
 import { familyOf, type Ip, type Uuid } from "../model/values.js";
+import { statusOn } from "../model/wiring.js";
 import { tunnelPortsOn } from "../pipeline/tunnel-ports.js";
 
 type TunnelNotice = Exclude<Notice, { kind: "dvr-macs" }>;
@@ -42,6 +44,17 @@ function applied(table: FdbTable, notice: TunnelNotice): FdbTable {
     case "tunnel-update":
       return table;
   }
+}
+
+/** Tells by `tunnelKey` whether the server has a port of that network up on this host. */
+export function upOn(host: string, { ports }: Cloud): (key: string) => boolean {
+  let keys: Set<string> | undefined;
+  const keyOf = (port: Port | undefined): string | [] => {
+    const segment = port && (statusOn(host, port) ?? "DOWN") !== "DOWN" ? port.segments.get(host) : undefined;
+    return segment && isTunnel(segment) ? tunnelKey(segment) : [];
+  };
+  // Most passes have no network to ask about.
+  return (key) => (keys ??= new Set([...ports.values()].flatMap((answer) => keyOf(lastGood(answer))))).has(key);
 }
 
 export class Peers {
@@ -132,23 +145,37 @@ export class Peers {
     return !isTunnel(segment) || this.of(segment)?.complete === true;
   }
 
-  /** Follows the networks of this host, and forgets the others. */
-  plan(networks: readonly LocalNetwork[]): Pick<Host, "remotes" | "peers" | "peersComplete"> {
+  /**
+   * Follows the networks of this host. One whose last port has been unplugged keeps its table and its tunnel ports
+   * while it is `awaited`: the guest may be rebooting, and the server may be down by the time that it is back.
+   */
+  plan(
+    networks: readonly LocalNetwork[],
+    awaited: (key: string) => boolean = () => false,
+  ): Pick<Host, "remotes" | "peers" | "peersComplete"> {
     const remotes = new Map<string, FdbTable>();
     const peers = new Map([...this.meshes].map(([type]) => [type, new Set<Ip>()]));
+    let peersComplete = this.settings?.l2population === true || [...this.meshes.values()].every((it) => it.complete);
     for (const { networkId, segment } of networks) {
       if (!isTunnel(segment)) continue;
       const key = tunnelKey(segment);
-      const fresh = { type: segment.type, table: EMPTY_FDB, complete: false, current: false };
-      this.remotes.set(key, Object.assign(this.remotes.get(key) ?? fresh, { networkId }));
+      const known = this.remotes.get(key);
+      // The server gives a deleted network's segmentation id to another.
+      if (known && (known.networkId ?? networkId) === networkId) known.networkId = networkId;
+      else this.remotes.set(key, { type: segment.type, networkId, table: EMPTY_FDB, complete: false, current: false });
       remotes.set(key, this.of(segment)?.table ?? EMPTY_FDB);
+      peersComplete &&= this.of(segment)?.complete === true;
     }
-    for (const key of this.remotes.keys()) if (!remotes.has(key)) this.remotes.delete(key);
-    const sources = [...(this.settings?.l2population ? this.remotes : this.meshes).values()];
-    for (const { type, table } of sources) {
+    for (const [key, remote] of this.remotes) {
+      if (remotes.has(key)) continue;
+      // It goes on hearing changes, and its table is asked for when a port returns.
+      if (awaited(key)) Object.assign(remote, { current: false, heard: undefined });
+      else this.remotes.delete(key);
+    }
+    for (const { type, table } of (this.settings?.l2population ? this.remotes : this.meshes).values()) {
       for (const peer of table.keys()) if (this.canReach(peer)) peers.get(type)?.add(peer);
     }
-    return { remotes, peers, peersComplete: sources.every(({ complete }) => complete) };
+    return { remotes, peers, peersComplete };
   }
 
   private canReach(peer: Ip): boolean {

@@ -13,7 +13,7 @@ import type { Feature } from "./feature.js";
 import { Flows } from "./flows.js";
 import { readInheritance, type Inheritance } from "./inheritance.js";
 import { noteChange } from "./notes.js";
-import type { Peers } from "./peers.js";
+import { upOn, type Peers } from "./peers.js";
 import { describePlug, type Planner } from "./planner.js";
 import { findMistakes } from "./preflight.js";
 import type { Plug } from "./readiness.js";
@@ -171,7 +171,7 @@ export class Reconciler {
       view: rows.view,
       cloud: planner.cloud,
       networks,
-      ...peers.plan(networks),
+      ...peers.plan(networks, upOn(this.world.settings.host, planner.cloud)),
     };
     const reachable = new Set(networks.filter((network) => peers.reaches(network)));
 

@@ -104,6 +104,21 @@ describe("tunnel peers with l2population", () => {
     for (const guest of [far, ...trio]) await cloud.delete("ports", guest);
   });
 
+  it("stay for the network's last guest, which is plugged again while the server is down", async () => {
+    const [guest, far] = [guests[0]!, guests[1]!];
+    const vlan = await guest.tag();
+    await cloud.server.kill();
+    await guest.unplug();
+    await lab.waitFor("its network to leave", async () => (await here.countFlows("br-tun", `dl_vlan=${vlan}`)) === 0);
+    await guest.plug();
+    await lab.waitFor("the mark", () => guest.externalId("holdfast-installed"));
+    await lab.waitConnected([[guest, far]]);
+    await cloud.server.start();
+    await lab.waitFor("its report", async () => (await guest.externalId("holdfast-reported"))?.includes(" up "));
+    await lab.waitInSync(here);
+    await lab.waitConnected([[guest, far]]);
+  });
+
   it("go if they left while the agent was stopped, even the last, whose table is never sent", async () => {
     await here.agent.stop();
     await cloud.delete("ports", guests[2]!);
