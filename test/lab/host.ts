@@ -75,6 +75,11 @@ export class Host extends Switch {
     }
   }
 
+  /** Whether `startAgent` last started Neutron's own agent, or would. */
+  get runsPython(): boolean {
+    return this.kind === "python";
+  }
+
   get proxy(): AmqpProxy {
     if (!this.link) throw new Error(`${this.name} was made without { proxy: true }`);
     return this.link;

@@ -20,6 +20,7 @@ export * from "./releases.js";
 export * from "./run.js";
 export * from "./scene.js";
 export * from "./service.js";
+export * from "./settled.js";
 export * from "./switch.js";
 export * from "./tidy.js";
 export * from "./traffic.js";

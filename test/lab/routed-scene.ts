@@ -8,6 +8,7 @@ import type { Ini } from "./ini.js";
 import { startL3Agent } from "./l3-agent.js";
 import { Outside } from "./outside.js";
 import { addInterface } from "./router.js";
+import { waitSettled } from "./settled.js";
 import { OPEN_PORT, OPEN_RULES, Stream, waitAnswers } from "./traffic.js";
 import { waitFor } from "./wait.js";
 import { expectUndisturbed, type Pair, waitConnected, watch } from "./watch.js";
@@ -130,6 +131,7 @@ export class RoutedScene {
       ];
     });
     await waitConnected(this.eastWest);
+    await waitSettled(here, [...this.near, ...this.far]);
   }
 
   /** The Python agent reports a port only when it has written all of its flows. */

@@ -2,6 +2,7 @@ import type { Network, NetworkType, Resource } from "./api.js";
 import { cloud } from "./cloud.js";
 import type { Guest } from "./guest.js";
 import type { Host, HostOptions } from "./host.js";
+import { waitSettled } from "./settled.js";
 import { OPEN_RULES } from "./traffic.js";
 import { waitConnected } from "./watch.js";
 
@@ -36,7 +37,7 @@ export class Scene {
     return scene;
   }
 
-  /** Boots a pair on each network, and returns them once they can talk. */
+  /** Boots a pair on each network, and returns them once they can talk and holdfast has written all that they need. */
   async addPairs(...networks: Network[]): Promise<(readonly [Guest, Guest])[]> {
     const options = { groups: [this.group], wait: false };
     const boot = (network: Network) =>
@@ -44,6 +45,7 @@ export class Scene {
     const pairs = await Promise.all(networks.map(boot));
     await cloud.waitStatus(pairs.flat(), "ACTIVE");
     await waitConnected(pairs);
+    if (!this.here.runsPython) await waitSettled(this.here, pairs.flat());
     this.networks.push(...networks);
     this.pairs.push(...pairs);
     return pairs;

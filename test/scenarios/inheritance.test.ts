@@ -17,6 +17,7 @@ describe("inherited state", () => {
     [here, there, group] = await Promise.all([cloud.host({ proxy: true }), cloud.host(), cloud.group(lab.OPEN_RULES)]);
     networks = [await cloud.network("vlan"), await cloud.network("vlan"), await cloud.network("vxlan")];
     pairs = await Promise.all(networks.map(pairOn));
+    await lab.waitSettled(here, pairs.flat());
   });
 
   it("stays for as long as the lookup of its ports fails or goes unanswered, and so do their tags", async () => {

@@ -26,7 +26,7 @@ describe("a restart", () => {
   let scene: lab.Scene, here: lab.Host;
 
   before(async () => {
-    scene = await lab.Scene.build(["vlan", "flat", "vxlan"]);
+    scene = await lab.Scene.build(["vlan", "flat", "vxlan"], { proxy: true });
     here = scene.here;
   });
 
@@ -45,6 +45,24 @@ describe("a restart", () => {
       for (const [, guest] of scene.pairs) expect(await guest.status()).to.equal("ACTIVE");
     });
   }
+
+  it("writes a first mark that was still owed, though its port was ACTIVE and had traffic, and no other", async () => {
+    const stamps = () => Promise.all(scene.pairs.map(([, near]) => near.externalId("holdfast-installed-ts")));
+    const [before, network] = [await stamps(), await cloud.network("vxlan")];
+    const replies = here.proxy.hold(lab.replyTo("update_device_list"));
+    const boot = (host: lab.Host) => host.guest(network, { groups: [scene.group] });
+    const [near, far] = [await boot(here), await boot(scene.there)];
+    await lab.waitConnected([[far, near]]);
+    expect(await near.externalId("holdfast-installed")).to.equal(undefined);
+
+    await here.agent.stop();
+    replies.discard();
+    const writes = recordWrites(here);
+    await here.restartAgent();
+    await lab.waitSettled(here, [near, far]);
+    expect(writes().filter((write) => write.includes("holdfast-installed-ts"))).to.have.length(1);
+    expect(await stamps()).to.deep.equal(before);
+  });
 
   it("is followed by ordinary work, which does write to the database", async () => {
     await here.restartAgent();

@@ -55,6 +55,7 @@ describe("tunnel peers with l2population", () => {
       [guests[0]!, guests[2]!],
       [guests[1]!, guests[2]!],
     ]);
+    await Promise.all(hosts.map((host) => lab.waitSettled(host, guests)));
   });
 
   it("stay through a restart until the network's table has come, and no broadcast is lost or doubled", async () => {

@@ -18,6 +18,7 @@ describe("faults of the switch", () => {
       networks.map((network) => Promise.all([there.guest(network, { groups }), here.guest(network, { groups })])),
     );
     await lab.waitConnected(pairs);
+    await lab.waitSettled(here, pairs.flat());
   });
 
   beforeEach(async () => {

@@ -88,6 +88,11 @@ describe("the filter of a running agent", () => {
     await lab.waitBlocked(leaver, server);
     expect(await conversation.alive(1)).to.equal(false);
     await lab.waitAnswers(client, server);
+    // It leaves the old group's members before its new group has been pulled.
+    await lab.waitFor("the leaver's new filter", async () => {
+      const { ports } = JSON.parse((await host.holdfast("ports", leaver.id, "--json")).stdout);
+      return ports[0].state === "up" && ports[0].groups.join() === elsewhere.id;
+    });
     const flows = await host.allFlows({ cookies: false });
     await host.restartAgent();
     expect(await host.allFlows({ cookies: false })).to.deep.equal(flows);

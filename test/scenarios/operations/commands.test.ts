@@ -50,6 +50,7 @@ describe("the commands", () => {
       [a, b],
       [near, far],
     ]);
+    await lab.waitSettled(host, [a, b, near, far]);
   });
 
   beforeEach(async () => {

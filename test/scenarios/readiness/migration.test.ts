@@ -101,7 +101,8 @@ describe("live migration", () => {
         await nova.deleteBinding(guest, python);
         await guest.waitStatus("ACTIVE");
         await lab.waitConnected([[witness, copy]]);
-        expect([reportsOf(guest, "devices_up") > 1, reportsOf(guest, "devices_down")]).to.deep.equal([true, 0]);
+        await lab.waitFor("the report after the activation", () => reportsOf(guest, "devices_up") > 1);
+        expect(reportsOf(guest, "devices_down")).to.equal(0);
       });
 
       it("hands a guest to the Python agent, tells Nova nothing, and cleans up", async () => {
