@@ -70,6 +70,23 @@ describe("the service, from the .deb under a real systemd", () => {
     lab.expectUndisturbed(tally);
   });
 
+  it("restarts and answers with /tmp full, and after its runtime directory has been removed", async () => {
+    await systemd.run("sh -ec", "mount -t tmpfs -o size=4k,nr_inodes=2 full /tmp; head -c 4096 /dev/zero >/tmp/filler");
+    try {
+      const old = await host.cookies();
+      await systemd.run("holdfast restart");
+      expect(await host.cookiesGone(old)).to.equal(true);
+      const pid = await systemd.show("MainPID");
+      await systemd.run("rm -r /run/holdfast");
+      expect(await systemd.run("holdfast status --wait 90")).to.contain(`pid ${pid},`);
+      await systemd.run("holdfast restart");
+      expect(existsSync(systemd.path("/run/holdfast/status.sock"))).to.equal(true);
+    } finally {
+      await systemd.run("umount --lazy /tmp");
+      await start("restart");
+    }
+  });
+
   it("is ready while it holds, and holdfast restart then refuses", async () => {
     const flows = await host.allFlows();
     const tally = await lab.watch(pairs, async () => {
