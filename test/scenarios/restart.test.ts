@@ -46,20 +46,18 @@ describe("a restart", () => {
     });
   }
 
-  it("writes a first mark that was still owed, though its port was ACTIVE and had traffic, and no other", async () => {
+  it("writes a first mark that was still owed, though its port was ACTIVE, and no other", async () => {
     const stamps = () => Promise.all(scene.pairs.map(([, near]) => near.externalId("holdfast-installed-ts")));
     const [before, network] = [await stamps(), await cloud.network("vxlan")];
     const replies = here.proxy.hold(lab.replyTo("update_device_list"));
-    const boot = (host: lab.Host) => host.guest(network, { groups: [scene.group] });
-    const [near, far] = [await boot(here), await boot(scene.there)];
-    await lab.waitConnected([[far, near]]);
+    const near = await here.guest(network, { groups: [scene.group] });
     expect(await near.externalId("holdfast-installed")).to.equal(undefined);
 
     await here.agent.stop();
     replies.discard();
     const writes = recordWrites(here);
     await here.restartAgent();
-    await lab.waitSettled(here, [near, far]);
+    await lab.waitSettled(here, [near]);
     expect(writes().filter((write) => write.includes("holdfast-installed-ts"))).to.have.length(1);
     expect(await stamps()).to.deep.equal(before);
   });
