@@ -26,13 +26,29 @@ groups:
         annotations:
           summary: "The agent on {{ $labels.instance }} is not in sync. Do not restart it: holdfast status says why."
 
+      - alert: HoldfastNotEnforcing
+        expr: holdfast_problem{kind="overridden"} == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A flow on {{ $labels.instance }} overrides holdfast's, so security groups may not apply. holdfast status names it."
+
+      - alert: HoldfastWorkOverdue
+        expr: holdfast_problem{kind="overdue"} == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Work is due on {{ $labels.instance }} and does not get done. holdfast status says which."
+
       - alert: HoldfastSetAside
         expr: holdfast_set_aside_owners > 0
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "Some flows cannot be installed on {{ $labels.instance }}. holdfast status names their owners."
+          summary: "The switch refuses some flows or rows on {{ $labels.instance }}. holdfast status names their owners."
 
       # Administratively disabled ports count too, so this is no reason to wake anybody.
       - alert: HoldfastPortsNotWired

@@ -5,6 +5,7 @@ import { Backoff, pause } from "../util/backoff.js";
 import { Auditor } from "./auditor.js";
 import { Departures } from "./departures.js";
 import type { Feature, FeatureEvents } from "./feature.js";
+import { findProblems, isOverdue, LaggingPorts, type Problem } from "./health.js";
 import { Loop } from "./loop.js";
 import { Narrator } from "./narrator.js";
 import { Peers } from "./peers.js";
@@ -13,17 +14,22 @@ import { findPythonAgent, Rival } from "./preflight.js";
 import { isEffective, settle } from "./readiness.js";
 import { Reconciler } from "./reconciler.js";
 import { Reporter } from "./reporter.js";
+import { RowWriter } from "./row-writer.js";
 import { isForeseen, type World } from "./world.js";
 
 export type Phase =
   /** Something around the agent is missing. The switch keeps what it has. */
   | { readonly name: "holding"; readonly reason: string }
   | { readonly name: "syncing"; readonly reason: string }
+  /** Nothing is missing, but packets do not meet what the server says, or work is overdue. */
+  | { readonly name: "out-of-sync"; readonly reason: string }
   | { readonly name: "in-sync"; readonly reason?: undefined };
 
 export type FeatureMaker = (world: World, events: FeatureEvents) => Feature;
 
 const LOCK = "holdfast";
+/** Work turns overdue with no event to tell of it. */
+const TICK_MS = 1000;
 const RETRY_SET_ASIDE_MS = 30_000;
 /** Asking for l2population's tables costs the server a report for each network, and every agent a message. */
 const RECHECK_PEERS_MS = 3_600_000;
@@ -40,11 +46,14 @@ export class Agent extends EventEmitter<{ change: [] }> {
   private readonly reporter: Reporter;
   private readonly auditor: Auditor;
   private readonly narrator: Narrator;
+  private readonly writer: RowWriter;
+  private readonly lagging = new LaggingPorts();
   private readonly loops: Readonly<Record<"switch" | "audit" | "datapath" | "server", Loop>>;
   private readonly stopping = new AbortController();
   /** Whether the last gap in what the agent knows has been closed. */
   private synced = false;
   private pulls = 0;
+  private observed: Phase["name"] | undefined;
   private announced: string | undefined;
 
   constructor(
@@ -64,12 +73,14 @@ export class Agent extends EventEmitter<{ change: [] }> {
       this.repairs++;
       log.warn(`Repaired ${what}, which somebody else had changed`);
     };
-    const features = (this.features = makers.map((make) => make(world, { wake: () => wake(), repaired })));
+    const writer = (this.writer = new RowWriter(world.ovsdb));
+    const features = (this.features = makers.map((make) => make(world, { wake: () => wake(), writer, repaired })));
     const planner = (this.planner = new Planner(world, features));
     const peers = (this.peers = new Peers(settings.tunnels));
     const departures = new Departures(world);
     const bridgeChanged = (): void => this.switchChanged();
-    this.reconciler = new Reconciler(world, { planner, peers, departures, features, wake, bridgeChanged, repaired });
+    const team = { planner, peers, departures, features, writer, wake, bridgeChanged, repaired };
+    this.reconciler = new Reconciler(world, team);
     this.reporter = new Reporter(world, planner, peers, departures, (afterMs) => this.loops.server.wake(afterMs));
     this.auditor = new Auditor(world, this.reconciler.flows.bridges, (afterMs) => this.loops.audit.wake(afterMs));
     this.narrator = new Narrator(log);
@@ -82,10 +93,25 @@ export class Agent extends EventEmitter<{ change: [] }> {
     if (outage !== undefined) return { name: "holding", reason: outage };
     if (hold && !hold.syncing) return { name: "holding", reason: hold.reason };
     if (link.state.kind !== "ready") return { name: "holding", reason: link.state.reason ?? "probing the server" };
+    const bridges = [...this.reconciler.flows.bridges.values()];
+    const [problem] = this.problems;
+    if (problem) return { name: "out-of-sync", reason: problem.reason };
     if (!started) return { name: "syncing", reason: hold?.reason ?? "installing flows" };
-    const lost = [...this.reconciler.flows.bridges.values()].find(({ watch }) => !watch.connected);
+    const lost = bridges.find(({ watch }) => !watch.connected);
     if (lost) return { name: "holding", reason: `the bridge ${lost.name} does not answer` };
+    const changed = bridges.find(({ inDoubt, known }) => inDoubt || !known);
+    if (this.synced && changed) return { name: "syncing", reason: `checking the flows of ${changed.name}` };
     return this.synced ? { name: "in-sync" } : { name: "syncing", reason: this.outstanding() ?? "finishing" };
+  }
+
+  /** Work for the server is left out while the server is away, since that is the cause. */
+  get problems(): Problem[] {
+    const { link, mirror } = this.world;
+    const { loops, reconciler } = this;
+    const atSwitch = [loops.switch, loops.audit, loops.datapath, reconciler];
+    const atServer = link.state.kind === "ready" ? [mirror, this.reporter, ...this.features] : [];
+    const work = [...atSwitch, ...atServer].map(({ oldestDue }) => oldestDue);
+    return findProblems(reconciler.flows.bridges.values(), reconciler.setAside, this.lagging, work);
   }
 
   /** When the pass of the switch's loop that is under way began. Each of its steps has a time-out. */
@@ -93,10 +119,15 @@ export class Agent extends EventEmitter<{ change: [] }> {
     return this.loops.switch.busySince;
   }
 
-  /** For `report_state`. Absent while the switch is dead, so that no port is bound to this host. */
+  /**
+   * For `report_state`. Absent while the host can wire no port, so that none is bound to it. The first report of a
+   * session still goes while the switch answers, since only a registered agent learns that it may go on.
+   */
   get heartbeat(): AgentState | undefined {
-    const { view } = this.world.ovsdb;
+    const { ovsdb, link } = this.world;
+    const { view } = ovsdb;
     if (view === undefined || this.switchOutage() !== undefined) return undefined;
+    if (link.state.kind === "ready" && this.wiresNothing()) return undefined;
     return { devices: this.planner.plugs.length, datapathTypes: view.datapathTypes, ifaceTypes: view.ifaceTypes };
   }
 
@@ -115,6 +146,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
         this.loops.audit.run(signal, () => this.observe()),
         this.loops.datapath.run(signal, () => this.observe()),
         this.loops.server.run(signal, () => this.observe()),
+        this.every(TICK_MS, () => this.tick()),
         this.every(RETRY_SET_ASIDE_MS, () => this.retrySetAside()),
         this.every(RECHECK_PEERS_MS, () => this.recheckPeers()),
       ];
@@ -133,6 +165,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
   resync(): void {
     this.auditor.doubt();
     this.reconciler.flows.desired.retry();
+    this.writer.retry();
     this.pull();
   }
 
@@ -210,6 +243,19 @@ export class Agent extends EventEmitter<{ change: [] }> {
     return swapped && view?.bridges.has(name) && !watch.connected ? "ovs-vswitchd does not answer" : undefined;
   }
 
+  private wiresNothing(): boolean {
+    const { hold, flows } = this.reconciler;
+    const stalled = [this.loops.switch, this.loops.datapath, this.reconciler].some((it) => isOverdue(it.oldestDue));
+    return hold?.syncing === false || flows.integration.bypass !== undefined || stalled;
+  }
+
+  private tick(): void {
+    const { retryDue } = this.writer;
+    if (retryDue) this.writer.retry();
+    if (retryDue || this.reconciler.hasTimedWork) this.loops.switch.wake();
+    if (this.phase.name !== this.observed) this.observe();
+  }
+
   private async audit(): Promise<void> {
     if (await this.auditor.step()) this.loops.switch.wake();
   }
@@ -233,9 +279,10 @@ export class Agent extends EventEmitter<{ change: [] }> {
   }
 
   private afterPass(): void {
-    this.narrator.owners(this.reconciler.flows.desired.setAside);
+    this.narrator.owners(this.reconciler.setAside);
     const { unsettled } = this.planner;
     this.narrator.ports(unsettled);
+    this.lagging.see(unsettled);
     this.loops.audit.wake();
     this.loops.datapath.wake();
     this.loops.server.wake();
@@ -252,7 +299,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
   private outstanding(): string | undefined {
     const { done, total } = this.world.mirror.progress;
     if (this.pulls > 0) return `pulling objects from the server (${done} of ${total})`;
-    const behind = [...this.reconciler.flows.bridges.values()].find(({ inStep }) => !inStep);
+    const behind = [...this.reconciler.flows.bridges.values()].find(({ inForce }) => !inForce);
     if (behind) return `installing flows on ${behind.name}`;
     if (this.auditor.owing) return this.loops.audit.failure ?? "auditing the flows";
     if (this.planner.unsettled.some((plug) => !plug.obstacle && !isEffective(plug)))
@@ -262,10 +309,16 @@ export class Agent extends EventEmitter<{ change: [] }> {
 
   private observe(): void {
     const { name, reason } = this.phase;
-    const lines = { holding: `Holding, with the flows left as they are: ${reason ?? ""}`, "in-sync": "In sync" };
+    const lines = {
+      holding: `Holding: ${reason ?? ""}`,
+      "out-of-sync": `Out of sync: ${reason ?? ""}`,
+      "in-sync": "In sync",
+    };
+    this.observed = name;
     if (name !== "syncing" && lines[name] !== this.announced) {
       this.announced = lines[name];
-      this.world.log[name === "holding" && this.reconciler.started ? "warn" : "info"](this.announced);
+      const isTrouble = name === "out-of-sync" || (name === "holding" && this.reconciler.started);
+      this.world.log[isTrouble ? "warn" : "info"](this.announced);
     }
     this.emit("change");
   }

@@ -6,7 +6,10 @@ import { cookieText, flowText, matchText, type Flow, type Match } from "../openf
 import { FlowRejected } from "../openflow/ofctl.js";
 import type { DesiredBridge, OwnedFlow } from "../pipeline/desired.js";
 import type { Owner } from "../pipeline/part.js";
+import { outerOfport, patchesOf } from "../pipeline/patches.js";
+import { Int } from "../pipeline/tables.js";
 import { mapInTurns } from "../util/turns.js";
+import { findBypass, findOverriding, isSideTable, type Bypass } from "./overrides.js";
 import type { Watch, World } from "./world.js";
 
 /** The switch refused one owner's flow, and so changed nothing. */
@@ -24,9 +27,13 @@ export interface BridgeEvents {
   up(): void;
   /** The bridge may have lost its flows. */
   down(reason: string): void;
+  /** Packets do not enter the pipeline, although its flows are in place. */
+  bypassed(): void;
   /** There is work: somebody else has changed a flow, or learned flows are to go. */
   wake(): void;
 }
+
+const LONGEST_FLOW = 300;
 
 /** The top bit stays clear, since a cookie of all ones is reserved. */
 function newCookie(): bigint {
@@ -49,10 +56,20 @@ export class Bridge {
   foreignFlows = 0;
   /** Whether a change has been seen that is not ours. */
   suspect = false;
+  /** What keeps every packet from the pipeline, as of the last trace. */
+  bypass: Bypass | undefined;
+  /** The foreign flows that keep some packets from it, as of the last audit. */
+  overriding: readonly string[] = [];
   /** How many of our flows an audit has found missing, changed or extra, until they are repaired. */
   damage = 0;
   /** Absent while it is not known what the bridge has. */
   private installed: Map<string, OwnedFlow> | undefined;
+  /** Whether the switch has been asked what a packet meets, since the flows were last installed whole. */
+  private traced = false;
+  /** Those in which the last whole install put flows. */
+  private tables: ReadonlySet<number> = new Set();
+  /** How many changes have been seen that may alter what packets meet, and how many of them have been looked into. */
+  private readonly doubts = { seen: 0, cleared: 0 };
   private forgotten: string[] = [];
   /** While a bundle is under way: how many changes the switch has reported. */
   private changesSeen: number | undefined;
@@ -72,14 +89,19 @@ export class Bridge {
     this.watch.on("up", () => events.up());
     this.watch.on("down", (reason) => {
       this.invalidate();
+      this.bypass = undefined;
+      this.overriding = [];
       events.down(reason);
     });
-    this.watch.on("flow", ({ cookie }) => {
+    this.watch.on("flow", ({ cookie, table }) => {
       if (isLearned(cookie)) return;
       if (this.changesSeen !== undefined) this.changesSeen++;
-      else if (this.installed && !this.suspect) {
+      else if (this.installed) {
+        const matters = cookie === this.cookie || this.isVisited(table);
+        const isNews = !this.suspect || (matters && !this.inDoubt);
         this.suspect = true;
-        events.wake();
+        if (matters) this.doubts.seen++;
+        if (isNews) events.wake();
       }
     });
   }
@@ -93,8 +115,28 @@ export class Bridge {
     return this.known && this.desired.pending.size === 0;
   }
 
+  /** Whether the switch has confirmed that packets meet these flows. */
+  get inForce(): boolean {
+    return this.inStep && this.traced && this.bypass === undefined;
+  }
+
+  /** Whether somebody else has changed the pipeline's tables, and no audit has found them right since. */
+  get inDoubt(): boolean {
+    return this.doubts.seen > this.doubts.cleared;
+  }
+
+  /** Has the next `confirmEntry` ask the switch again. */
+  doubtEntry(): void {
+    this.traced = false;
+  }
+
+  async confirmEntry(): Promise<void> {
+    if (this.inStep && !this.traced) await this.trace();
+  }
+
   invalidate(): void {
     this.installed = undefined;
+    this.traced = false;
     this.outages++;
   }
 
@@ -118,8 +160,9 @@ export class Bridge {
   }
 
   /** For a bridge with no flows, which cannot wait for the rest. */
-  async installAlone(flow: Flow): Promise<void> {
-    await this.world.ofctl.bundle(this.name, [`add ${flowText(flow, this.cookie)}`]);
+  async installAlone(flows: readonly Flow[]): Promise<void> {
+    const lines = flows.map((flow) => `add ${flowText(flow, this.cookie)}`);
+    await this.world.ofctl.bundle(this.name, lines);
   }
 
   /** Compares the bridge with what was installed. Bundles may go on meanwhile. */
@@ -127,6 +170,7 @@ export class Bridge {
     const { installed } = this;
     if (installed === undefined) return;
     const flows = [...installed.values()];
+    const { seen } = this.doubts;
     const changing = (this.sentDuringAudit = new Set(this.sending));
     this.suspect = false;
     try {
@@ -134,15 +178,50 @@ export class Bridge {
       const { missing, extra } = await this.world.ofctl.diff(this.name, texts, { changing });
       if (installed !== this.installed) return;
       const ours = extra.filter(({ cookie }) => cookie === this.cookie).length;
-      this.foreignFlows = extra.filter(({ cookie }) => cookie !== this.cookie && !isLearned(cookie)).length;
+      const foreign = extra.filter(({ cookie }) => cookie !== this.cookie && !isLearned(cookie));
+      this.foreignFlows = foreign.length;
       this.damage = Math.max(missing.length, ours);
-      if (this.damage > 0) this.invalidate();
+      if (this.damage > 0) {
+        this.invalidate();
+        return;
+      }
+      this.overriding = findOverriding(foreign, flows, this.role).map(({ text }) => text.slice(0, LONGEST_FLOW));
+      await this.trace();
+      this.doubts.cleared = Math.max(this.doubts.cleared, seen);
     } catch (error) {
       this.suspect = true;
       throw error;
     } finally {
       this.sentDuringAudit = undefined;
     }
+  }
+
+  private get role(): "integration" | "tunnel" | "physical" {
+    const { integration, tunnel } = this.world.settings.bridges;
+    return this.name === integration ? "integration" : this.name === tunnel ? "tunnel" : "physical";
+  }
+
+  private isVisited(table: number): boolean {
+    return this.role === "integration"
+      ? table !== Int.canary.id && (this.tables.has(table) || isSideTable(table))
+      : this.tables.has(table);
+  }
+
+  private async trace(): Promise<void> {
+    const { outages } = this;
+    const { settings, ovsdb, vswitchd } = this.world;
+    const patch = patchesOf(settings).find(({ bridge }) => bridge === this.name);
+    const bypass = await findBypass(
+      vswitchd,
+      this.name,
+      this.cookie,
+      patch && ovsdb.view && outerOfport(patch, ovsdb.view),
+    );
+    if (outages !== this.outages) return;
+    const isNew = bypass !== undefined && this.bypass === undefined;
+    this.bypass = bypass;
+    this.traced = true;
+    if (isNew) this.events.bypassed();
   }
 
   private async installAll(): Promise<void> {
@@ -167,7 +246,12 @@ export class Bridge {
     this.foreignFlows = this.swapped ? total(others) : 0;
     this.swapped = true;
     this.staleFlows = 0;
-    this.suspect = (await this.watch.count(this.cookie)) !== flows.length;
+    this.tables = new Set(flows.map(({ table }) => table.id));
+    this.suspect = (await this.watch.count(this.cookie)) !== flows.length || this.foreignFlows > 0;
+    // Only an audit can tell what the foreign flows that are left do.
+    this.doubts.cleared = this.doubts.seen;
+    if (this.suspect) this.doubts.seen++;
+    if (this.foreignFlows === 0) this.overriding = [];
     if (outages === this.outages) this.installed = new Map(flows.map((flow) => [flow.key, flow]));
   }
 

@@ -2,9 +2,13 @@ import type { Host, Wiring } from "../model/host.js";
 import type { SwitchView } from "../model/switch.js";
 import type { Obstacle } from "../model/wiring.js";
 import type { Part } from "../pipeline/part.js";
+import type { Overdue } from "../util/backlog.js";
+import type { RowWriter } from "./row-writer.js";
 
 export interface FeatureEvents {
   readonly wake: () => void;
+  /** Every write to OVSDB goes through it. */
+  readonly writer: RowWriter;
   /** Something that somebody else had changed has been put right. */
   readonly repaired: (what: string) => void;
 }
@@ -25,5 +29,7 @@ export interface Feature {
   parts?(host: Host): Part[];
   /** Writes the rest. Ports are called ready after this. */
   afterFlows?(host: Host): Promise<void>;
+  /** Its work with the server that has waited longest. */
+  readonly oldestDue?: Overdue | undefined;
   stop?(): void;
 }

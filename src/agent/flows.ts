@@ -17,6 +17,7 @@ const COMPILATIONS_PER_TURN = 100;
 export interface FlowsEvents {
   readonly wake: () => void;
   readonly up: () => void;
+  /** The bridge's flows are gone, or packets do not meet them. */
   readonly down: (bridge: string) => void;
   readonly repaired: (what: string) => void;
 }
@@ -37,7 +38,8 @@ export class Flows {
         world.log[this.bridges.get(name)?.swapped ? "warn" : "debug"](`Lost a bridge: ${reason}`);
         events.down(name);
       };
-      this.bridges.set(name, new Bridge(name, this.desired.bridge(name), world, { ...events, down }));
+      const bypassed = (): void => events.down(name);
+      this.bridges.set(name, new Bridge(name, this.desired.bridge(name), world, { ...events, down, bypassed }));
     }
     this.integration = this.bridges.get(world.settings.bridges.integration) as Bridge;
   }

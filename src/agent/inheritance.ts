@@ -8,6 +8,7 @@ import type { DumpedFlow } from "../openflow/ofctl.js";
 import { bridgeNames } from "../pipeline/bridge-rows.js";
 import { Int, OVERRIDE, Tun } from "../pipeline/tables.js";
 import { tunnelPortsOn, type TunnelPort } from "../pipeline/tunnel-ports.js";
+import { findLosses, type Loss } from "./losses.js";
 import type { World } from "./world.js";
 
 export interface Inheritance {
@@ -21,6 +22,8 @@ export interface Inheritance {
   readonly remotes: ReadonlyMap<string, FdbTable>;
   /** Tunnel entries that lead to no tunnel port. */
   readonly damagedEntries: number;
+  /** What the switch would stop doing. */
+  readonly losses: readonly Loss[];
 }
 
 function vlanOf({ match }: DumpedFlow): number | undefined {
@@ -91,8 +94,12 @@ export async function readInheritance(
   outer.forEach((flows, i) => flowCounts.set(outerNames[i] ?? "", flows.filter((flow) => !flow.hardTimeout).length));
   // A new bridge comes with one flow of its own.
   const programmed = count > 1;
+  const pipeline = entry.some(({ priority }) => priority === OVERRIDE) ? "holdfast" : programmed ? "other" : "none";
+  const table = async (id: number): Promise<DumpedFlow[]> =>
+    id === Int.entry.id ? entry : read(integration, `table=${id}`);
   return {
-    pipeline: entry.some(({ priority }) => priority === OVERRIDE) ? "holdfast" : programmed ? "other" : "none",
+    pipeline,
+    losses: await findLosses(settings, { view, pipeline, outer: outer.flat(), table }),
     flowCounts,
     localVlans: new Set(outer.flat().flatMap((flow) => vlanOf(flow) ?? [])),
     ...readRemotes(outer[outerNames.indexOf(tunnel)] ?? [], tunnelPortsOn(view.bridges.get(tunnel))),

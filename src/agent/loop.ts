@@ -1,4 +1,5 @@
 import type { Log } from "../log/log.js";
+import type { Overdue } from "../util/backlog.js";
 import { pause, type Backoff } from "../util/backoff.js";
 import { isForeseen } from "./world.js";
 
@@ -9,6 +10,8 @@ export class Loop {
   /** When the pass that is under way began, by `performance.now`. */
   busySince: number | undefined;
   private due = true;
+  /** Since when work has waited: that of the passes that have begun, and that of the next. */
+  private readonly since: { begun?: number; next?: number } = {};
   private resume: (() => void) | undefined;
   private timer: NodeJS.Timeout | undefined;
   private resting = new AbortController();
@@ -25,6 +28,12 @@ export class Loop {
     return !this.due && this.failure === undefined;
   }
 
+  get oldestDue(): Overdue | undefined {
+    const since = this.since.begun ?? this.since.next;
+    const why = this.failure === undefined ? "" : ` (${this.failure})`;
+    return since === undefined ? undefined : { what: `the work to ${this.job}${why}`, since };
+  }
+
   /** Of several delays the latest to be asked for counts: a pass asks again for those that it still needs. */
   wake(afterMs?: number): void {
     if (afterMs !== undefined) {
@@ -33,6 +42,7 @@ export class Loop {
       return;
     }
     this.due = true;
+    this.since.next ??= performance.now();
     this.resume?.();
   }
 
@@ -53,11 +63,14 @@ export class Loop {
       this.due = false;
       this.resting = new AbortController();
       this.busySince = performance.now();
+      this.since.begun ??= this.since.next ?? this.busySince;
+      this.since.next = undefined;
       const failure = await this.attempt();
       this.busySince = undefined;
       if (stopped()) return;
       if (failure !== undefined && failure !== this.failure) this.log.warn(`Cannot ${this.job} yet: ${failure}`);
       this.failure = failure;
+      if (failure === undefined) this.since.begun = undefined;
       afterPass();
       if (failure === undefined) this.backoff.reset();
       else {

@@ -2,6 +2,9 @@
 import type { OptionName } from "../config/options.js";
 import type { Settings } from "../config/settings.js";
 import type { SwitchView } from "../model/switch.js";
+import { liveTag, vifsOn } from "../model/vif.js";
+import { patchesOf } from "../pipeline/patches.js";
+import type { Inheritance } from "./inheritance.js";
 import type { Machine } from "./world.js";
 
 /** A setting that does not fit this host. */
@@ -20,8 +23,40 @@ export class Mistake extends Error {
 /** Another agent has this host. */
 export class Rival extends Error {}
 
-export function findMistakes({ bridges, tunnels }: Settings, view: SwitchView, machine: Machine): Mistake[] {
-  const mistakes: Mistake[] = [];
+/** A renamed br-int or br-tun shows by its patch ports, which are still on the bridge that carries the guests. */
+function findRenamed(settings: Settings, view: SwitchView): Mistake[] {
+  const { integration, tunnel, patchFromTunnel } = settings.bridges;
+  const holderOf = (patch: string): string | undefined =>
+    [...view.bridges.values()].find(({ ports }) => ports.get(patch)?.interfaces[0]?.type === "patch")?.name;
+  const inner = patchesOf(settings).flatMap((patch) => holderOf(patch.inner) ?? []);
+  const inUse = inner.find((name) => name !== integration) ?? integration;
+  const guest = vifsOn(view.bridges.get(inUse)).find(({ row }) => liveTag(row) !== undefined);
+  const renamed = (option: OptionName, from: string | undefined, to: string): Mistake[] => {
+    if (guest === undefined || from === undefined || from === to) return [];
+    const message = `this host uses ${from}, and a start on ${to} would cut off its ports, such as ${guest.portId ?? guest.row.name}`;
+    return [new Mistake(option, message, `Set it to ${from}, or empty the host and delete that bridge first`, false)];
+  };
+  return [
+    ...renamed("[ovs] integration_bridge", inUse, integration),
+    ...renamed("[ovs] tunnel_bridge", settings.tunnels && holderOf(patchFromTunnel), tunnel),
+  ];
+}
+
+/** The first reason not to start on this switch. */
+export function findRefusal(
+  settings: Settings,
+  view: SwitchView,
+  machine: Machine,
+  { pipeline, losses }: Inheritance,
+): Mistake | undefined {
+  const [mistake] = pipeline === "none" ? findRenamed(settings, view) : findMistakes(settings, view, machine);
+  const loss = losses.find(({ refused }) => refused);
+  return mistake ?? (loss && new Mistake(loss.option, loss.message, loss.mend, false));
+}
+
+export function findMistakes(settings: Settings, view: SwitchView, machine: Machine): Mistake[] {
+  const { bridges, tunnels } = settings;
+  const mistakes = findRenamed(settings, view);
   if (tunnels && !machine.hasAddress(tunnels.localIp)) {
     const mend = "Set it to the address that this host's tunnels end at";
     mistakes.push(new Mistake("[ovs] local_ip", `${tunnels.localIp} is not an address of this host`, mend, true));

@@ -5,19 +5,23 @@ import { portIdsOf } from "../model/vif.js";
 import type { Obstacle } from "../model/wiring.js";
 import { SwitchError } from "../openflow/ofctl.js";
 import { compileHost, ownersBehind } from "../pipeline/compile.js";
+import type { Owner } from "../pipeline/part.js";
 import { innerOfport, patchFor } from "../pipeline/patches.js";
+import type { Overdue } from "../util/backlog.js";
 import { nextTurn } from "../util/turns.js";
 import type { Bridge } from "./bridge.js";
+import { findCutOffs } from "./cut-off.js";
 import type { Departures } from "./departures.js";
 import type { Feature } from "./feature.js";
 import { Flows } from "./flows.js";
+import { openHostTraffic } from "./host-traffic.js";
 import { readInheritance, type Inheritance } from "./inheritance.js";
-import { noteChange } from "./notes.js";
 import { upOn, type Peers } from "./peers.js";
-import { describePlug, type Planner } from "./planner.js";
-import { findMistakes } from "./preflight.js";
+import type { Planner } from "./planner.js";
+import { findMistakes, findRefusal } from "./preflight.js";
 import type { Plug } from "./readiness.js";
-import { Overtaken, Rows } from "./rows.js";
+import { Overtaken, type RowWriter } from "./row-writer.js";
+import { Rows } from "./rows.js";
 import type { World } from "./world.js";
 
 const LATE_RECHECK_MS = 1000;
@@ -28,6 +32,7 @@ export interface Team {
   readonly peers: Peers;
   readonly departures: Departures;
   readonly features: readonly Feature[];
+  readonly writer: RowWriter;
   readonly wake: (afterMs?: number) => void;
   /** A bridge has begun or ceased to answer. */
   readonly bridgeChanged: () => void;
@@ -49,6 +54,8 @@ export class Reconciler {
   /** What the last pass compiled. */
   host: Host | undefined;
   private inheritance: Inheritance | undefined;
+  /** Since when every pass has lost a race for the switch's rows. */
+  private overtakenSince: number | undefined;
   private readonly rows: Rows;
   private readonly bridges: ReadonlyMap<string, Bridge>;
   private readonly integration: Bridge;
@@ -61,11 +68,27 @@ export class Reconciler {
     this.flows = new Flows(world, { wake, repaired, up: bridgeChanged, down: (name) => this.lose(name) });
     this.bridges = this.flows.bridges;
     this.integration = this.flows.integration;
-    this.rows = new Rows(world, this.bridges, repaired);
+    this.rows = new Rows(world, team.writer, this.bridges, repaired);
   }
 
   get started(): boolean {
     return this.integration.swapped;
+  }
+
+  /** The owners whose flows or rows the switch does not take, and why. */
+  get setAside(): Map<Owner, string> {
+    return new Map([...this.flows.desired.setAside, ...this.team.writer.setAside, ...this.rows.unopened]);
+  }
+
+  get oldestDue(): Overdue | undefined {
+    const since = this.overtakenSince;
+    return since === undefined ? undefined : { what: "a write to rows that somebody else keeps changing", since };
+  }
+
+  /** Whether a pass has work that no event announces. */
+  get hasTimedWork(): boolean {
+    const waitsForBroker = this.hold !== undefined && this.world.link.state.kind !== "ready";
+    return waitsForBroker || this.rows.failingOpen.length > 0;
   }
 
   async pass(): Promise<void> {
@@ -82,9 +105,12 @@ export class Reconciler {
       // Whatever unsettles another plug meanwhile also brings another pass.
       const { unsettled } = planner;
       await this.rows.withdrawFalseMarks(unsettled);
-      await (this.hold ? this.rows.openEmptyBridges() : this.reconcile(this.inheritance, unsettled));
+      if (!this.hold) await this.reconcile(this.inheritance, unsettled);
+      if (this.hold) await openHostTraffic(this.world, this.rows.view, this.bridges);
+      this.overtakenSince = undefined;
     } catch (error) {
       if (!(error instanceof Overtaken)) throw error;
+      this.overtakenSince ??= performance.now();
       wake(OVERTAKEN_MS);
     }
   }
@@ -119,8 +145,9 @@ export class Reconciler {
       await this.rows.withdrawFalseMarks(planner.plugs);
       throw error;
     });
-    const [mistake] = inheritance.pipeline === "none" ? [] : findMistakes(settings, view, machine);
+    const mistake = findRefusal(settings, view, machine, inheritance);
     if (mistake) throw mistake;
+    for (const { option, message, mend } of inheritance.losses) log.warn(`${option}: ${message}. ${mend}.`);
     planner.inherit(inheritance);
     peers.inherit(inheritance.remotes, view, settings.bridges.tunnel);
     if (inheritance.pipeline === "holdfast") departures.inherit(view.bridges.get(this.integration.name));
@@ -136,7 +163,7 @@ export class Reconciler {
   }
 
   /** The first write replaces everything, so it waits until nothing that carries traffic would be left out. */
-  private findHold({ pipeline }: Inheritance): Hold | undefined {
+  private findHold(inheritance: Inheritance): Hold | undefined {
     const { settings, machine } = this.world;
     const { planner, features, wake } = this.team;
     const late = findMistakes(settings, this.rows.view, machine).find(({ mayBeLate }) => mayBeLate);
@@ -151,14 +178,12 @@ export class Reconciler {
       return { reason: `waiting for the server to describe ${unknown} of ${inherited.length} ports`, syncing: true };
     const lack = features.map((feature) => feature.lacks?.()).find((reason) => reason !== undefined);
     if (lack !== undefined) return { reason: lack, syncing: true };
-    return pipeline === "none" ? undefined : this.holdFor(inherited);
+    return this.holdForPorts(inheritance);
   }
 
-  private holdFor(plugs: readonly Plug[]): Hold | undefined {
-    const stuck = plugs.find(({ inherited, obstacle }) => inherited && obstacle?.kind === "set-aside");
-    return (
-      stuck && { reason: `${describePlug(stuck)} would be cut off: ${stuck.obstacle?.reason ?? ""}`, syncing: false }
-    );
+  private holdForPorts(inheritance: Inheritance): Hold | undefined {
+    const [first] = findCutOffs(this.team.planner.plugs, this.world.settings, inheritance);
+    return first && { reason: first.reason, syncing: false };
   }
 
   private async reconcile(inheritance: Inheritance, unsettled: readonly Plug[]): Promise<void> {
@@ -187,11 +212,12 @@ export class Reconciler {
     await this.flows.compile(compileHost(host).concat(...features.map((feature) => feature.parts?.(host) ?? [])));
     if (!(await this.install(host, inheritance))) return;
 
-    const wired = unsettled.filter((plug) => this.isInPlace(plug, host));
-    await rows.open(host, wired, [
-      ...unsettled.map(noteChange),
-      departures.rollChange(host.view.bridges.get(this.integration.name)),
-    ]);
+    await rows.secureBridges();
+    await Promise.all(Array.from(this.bridges.values(), (bridge) => bridge.confirmEntry()));
+
+    const inPlace = unsettled.filter((plug) => this.isInPlace(plug, host));
+    const roll = departures.rollChange(host.view.bridges.get(this.integration.name));
+    const wired = await rows.open(host, unsettled, inPlace, roll);
     for (const feature of features) await feature.afterFlows?.(host);
     for (const plug of wired) {
       const { wiring, network } = plug;
@@ -207,14 +233,14 @@ export class Reconciler {
   }
 
   /** Returns false if the first swap is held. */
-  private async install(host: Host, { pipeline }: Inheritance): Promise<boolean> {
+  private async install(host: Host, inheritance: Inheritance): Promise<boolean> {
     const { planner, wake } = this.team;
     await this.flows.clean(planner.newVlans);
     for (;;) {
       if (this.flows.desired.setAside.size > 0)
         for (const plug of planner.plugs) plug.obstacle = this.troubleOf(plug, host) ?? plug.obstacle;
       // At the start there are no last good flows to fall back on, only the predecessor's.
-      if (!this.started && pipeline !== "none" && (this.hold = this.holdFor(planner.plugs))) return false;
+      if (!this.started && (this.hold = this.holdForPorts(inheritance))) return false;
       if (await this.flows.install()) return true;
       wake();
     }
@@ -235,11 +261,11 @@ export class Reconciler {
   }
 
   private isInPlace(plug: Plug, host: Host): boolean {
-    if (!plug.network || !this.integration.inStep || this.troubleOf(plug, host)) return false;
+    if (!plug.network || !this.integration.inForce || this.troubleOf(plug, host)) return false;
     const patch = patchFor(plug.network.segment, host.settings);
     return (
       !patch ||
-      (this.bridges.get(patch.bridge)?.inStep === true && innerOfport(patch, host.view, host.settings) !== undefined)
+      (this.bridges.get(patch.bridge)?.inForce === true && innerOfport(patch, host.view, host.settings) !== undefined)
     );
   }
 }

@@ -1,5 +1,6 @@
 // Would holdfast run here? It looks at everything that it can, writes nothing, and tells all problems at once.
 import { execa } from "execa";
+import { readInheritance, type Inheritance } from "../agent/inheritance.js";
 import { thisMachine } from "../agent/machine.js";
 import { findMistakes, findPythonAgent } from "../agent/preflight.js";
 import { isForeseen } from "../agent/world.js";
@@ -7,10 +8,13 @@ import { describeProblem, loadConfig, viewSettings, type Config, type Problem, t
 import type { Settings } from "../config/settings.js";
 import type { Log } from "../log/log.js";
 import { BrokerError, FlagMismatch } from "../messaging/errors.js";
+import type { SwitchView } from "../model/switch.js";
 import { probeServer } from "../neutron/probe.js";
+import { Ofctl } from "../openflow/ofctl.js";
 import { Vswitchd } from "../openflow/vswitchd.js";
 import { readSwitch } from "../ovsdb/ovsdb.js";
-import { Exit } from "../status/protocol.js";
+import { Exit, Failure } from "../status/protocol.js";
+import { forecast } from "./forecast.js";
 import { commandLog, isDebugging } from "./settings.js";
 import { columns, count, show, type Format } from "./terminal.js";
 
@@ -37,6 +41,15 @@ const BROKER_MENDS: Record<BrokerError["kind"], string> = {
   tls: "Correct the ssl options of [oslo_messaging_rabbit]",
   refused: "Give the user of transport_url the rights that the Python agent has",
 };
+
+const MOST_PORTS = 10;
+
+/** What the switch has, as far as it could be read. */
+interface SwitchSide {
+  readonly finding: Finding;
+  readonly view?: SwitchView;
+  readonly inheritance?: Inheritance;
+}
 
 const isError = ({ severity }: Problem): boolean => severity === "error";
 
@@ -67,27 +80,35 @@ async function missingTools(): Promise<Problem[]> {
   return (await Promise.all(tried)).flat();
 }
 
-async function examineSwitch(config: Config, settings: Settings): Promise<Finding[]> {
+async function examineSwitch(settings: Settings, log: Log): Promise<SwitchSide> {
   const [view, answer, problems] = await Promise.all([
     readSwitch(settings.ovsdb).catch(foreseen),
     new Vswitchd(settings.ovsRunDirectory, settings.bridges.integration, 5000).call("version").catch(foreseen),
     missingTools(),
   ]);
   const mend = "Start Open vSwitch, and run this as the user that owns its sockets";
-  for (const outcome of [view, answer])
+  const ofctl = new Ofctl(settings.ovsRunDirectory, log);
+  const readable = !(view instanceof Error || answer instanceof Error) && problems.length === 0;
+  const inheritance = readable ? await readInheritance({ settings, ofctl }, view).catch(foreseen) : undefined;
+  for (const outcome of [view, answer, inheritance])
     if (outcome instanceof Error) problems.push({ severity: "error", message: outcome.message, mend });
-  const ovs = found(
+  const finding = found(
     "switch",
     String(answer)
       .replace(/^.*?\((.*?)\)/, "$1")
       .split("\n")[0] ?? "",
     problems,
   );
-  if (view instanceof Error) return [ovs, skipped("host", "the switch cannot be read")];
+  if (view instanceof Error) return { finding };
+  return { finding, view, inheritance: inheritance instanceof Error ? undefined : inheritance };
+}
 
+function hostProblems(config: Config, settings: Settings, view: SwitchView, inheritance?: Inheritance): Problem[] {
   const mistakes = findMistakes(settings, view, thisMachine).map(({ option, message, mend }) =>
     config.problemAt(option, message, mend),
   );
+  for (const { option, message, mend, refused } of inheritance?.losses ?? [])
+    mistakes.push({ ...config.problemAt(option, message, mend), severity: refused ? "error" : "warning" });
   if (findPythonAgent(settings, thisMachine)) {
     const message = "neutron-openvswitch-agent is running";
     mistakes.push({
@@ -96,10 +117,30 @@ async function examineSwitch(config: Config, settings: Settings): Promise<Findin
       mend: "Starting holdfast.service stops it. Stop it yourself if you run holdfast otherwise",
     });
   }
-  return [ovs, found("host", "the bridges and addresses are as configured", mistakes)];
+  return mistakes;
 }
 
-async function examineServer(settings: Settings, log: Log): Promise<Finding[]> {
+/** The running ports for which a start would hold. */
+async function portProblems(
+  config: Config,
+  settings: Settings,
+  log: Log,
+  { view, inheritance }: SwitchSide,
+): Promise<Problem[] | Error> {
+  if (!view || !inheritance || inheritance.pipeline === "none") return [];
+  const made = await forecast(settings, log, view, inheritance).catch((error: unknown) =>
+    error instanceof Failure ? error : foreseen(error),
+  );
+  if (made instanceof Error) return made;
+  const others = made.cutOffs.length - MOST_PORTS;
+  return made.cutOffs.slice(0, MOST_PORTS).map(({ reason, option }, i): Problem => {
+    const message = i === MOST_PORTS - 1 && others > 0 ? `${reason}. So would ${count(others, "more port")}` : reason;
+    const mend = `${option ? "Correct the option" : "Correct the port"}, or move the port off this host first`;
+    return option ? config.problemAt(option, message, mend) : { severity: "error", message, mend };
+  });
+}
+
+async function examineServer(settings: Settings, log: Log): Promise<[broker: Finding, server: Finding]> {
   const outcome = await probeServer(settings, log).catch(foreseen);
   if (!(outcome instanceof Error)) return [found("broker", outcome.broker), found("server", "neutron-server answers")];
   if (outcome instanceof BrokerError || outcome instanceof FlagMismatch) {
@@ -112,15 +153,29 @@ async function examineServer(settings: Settings, log: Log): Promise<Finding[]> {
   return [found("broker", "connected"), failed("server", outcome.message, mend)];
 }
 
+async function examineLive(config: Config, settings: Settings, log: Log): Promise<Finding[]> {
+  const [ovs, [broker, server]] = await Promise.all([examineSwitch(settings, log), examineServer(settings, log)]);
+  if (!ovs.view) return [ovs.finding, skipped("host", "the switch cannot be read"), broker, server];
+  const problems = hostProblems(config, settings, ovs.view, ovs.inheritance);
+  const ports = server.outcome === "ok" ? await portProblems(config, settings, log, ovs) : [];
+  const host = found(
+    "host",
+    "the bridges and addresses are as configured",
+    problems.concat(ports instanceof Error ? [] : ports),
+  );
+  const mend = "Look into the server's log, and try again";
+  return [ovs.finding, host, broker, ports instanceof Error ? failed("server", ports.message, mend) : server];
+}
+
 export async function examine(sources: Sources, { offline = false } = {}): Promise<Examination> {
   const config = loadConfig(sources);
   const { settings } = config;
   const why = settings ? "offline" : "the configuration has mistakes";
   const live =
     settings && !offline
-      ? await Promise.all([examineSwitch(config, settings), examineServer(settings, commandLog(isDebugging(sources)))])
-      : [NAMES.slice(1).map((name) => skipped(name, why))];
-  const findings = [found("configuration", `for host ${settings?.host ?? ""}`, config.problems), ...live.flat()];
+      ? await examineLive(config, settings, commandLog(isDebugging(sources)))
+      : NAMES.slice(1).map((name) => skipped(name, why));
+  const findings = [found("configuration", `for host ${settings?.host ?? ""}`, config.problems), ...live];
   const failures = findings.filter(({ outcome }) => outcome === "failed");
   const isMistake = failures.some(({ name }) => name === "configuration" || name === "host");
   return { settings, findings, exitCode: isMistake ? Exit.mistake : failures.length > 0 ? Exit.no : Exit.good };

@@ -109,8 +109,10 @@ export async function restart(
 ): Promise<number> {
   const { settings, findings, exitCode } = await examine(sources);
   const errors = findings.filter(({ outcome }) => outcome === "failed");
-  const problems = problemsOf(errors);
-  if (!options.json) print(renderProblems(errors), process.stderr);
+  // The host's warnings say what a restart would switch off.
+  const told = findings.filter(({ name, outcome }) => outcome === "failed" || name === "host");
+  const problems = problemsOf(told);
+  if (!options.json) print(renderProblems(told), process.stderr);
   const refuse = (reason: string, code: number): number => {
     const report = {
       restarted: false,

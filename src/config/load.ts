@@ -82,6 +82,7 @@ function resolveSettings(values: Values, env: Environment): Settings {
     tunnels: resolveTunnels(values),
     firewall: {
       driver: values.get("[securitygroup] firewall_driver"),
+      driverNamed: (values.written("[securitygroup] firewall_driver")?.text.replace(/#.*|[\s"']/g, "") ?? "") !== "",
       enabled: values.get("[securitygroup] enable_security_group"),
       permittedEthertypes: [...new Set(values.get("[securitygroup] permitted_ethertypes"))],
     },

@@ -81,6 +81,8 @@ export interface TunnelSettings {
 
 export interface FirewallSettings {
   readonly driver: "openvswitch" | "noop";
+  /** False where noop is only the default. */
+  readonly driverNamed: boolean;
   /** `enable_security_group`. */
   readonly enabled: boolean;
   readonly permittedEthertypes: readonly number[];

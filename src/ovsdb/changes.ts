@@ -110,8 +110,6 @@ class Transaction {
     if (edit.addController) {
       const { target, inactivityProbeMs } = edit.addController;
       const row = { target, inactivity_probe: inactivityProbeMs, connection_mode: "out-of-band" };
-      // In-band control would add hidden flows that outrank every filter.
-      mutations.push(...editMap("other_config", { "disable-in-band": "true" }));
       mutations.push(["controller", "insert", this.insert("Controller", row)]);
     }
     const columns = {

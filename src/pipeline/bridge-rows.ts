@@ -39,6 +39,8 @@ function bridgeEdit({ bridges }: HostSettings, name: string, row: BridgeRow | un
     addProtocols: missing.length > 0 ? missing : undefined,
     mcastSnooping: integration && (row?.mcastSnooping ?? false) !== snooping ? snooping : undefined,
     otherConfig: differing(row?.otherConfig ?? {}, {
+      // In-band control adds hidden flows that outrank every filter, for a controller and for a manager alike.
+      "disable-in-band": "true",
       "mac-table-size": String(bridges.macTableSize),
       ...(snooping && { [NO_UNREGISTERED]: String(!floodUnregistered) }),
     }),
@@ -56,6 +58,32 @@ export function bridgeChanges(settings: HostSettings, view: SwitchView): RowChan
     if (row === undefined) return physical.has(name) ? [] : [{ kind: "add-bridge", name, edit }];
     return isEmpty(edit) ? [] : [{ kind: "edit-bridge", bridge: row.uuid, edit }];
   });
+}
+
+/** Each is a transaction of its own, in this order. */
+export interface BridgeSteps {
+  /**
+   * A bridge that gains its first controller in standalone mode fails open at once if the inactivity probe is 0. The
+   * hidden flow that Open vSwitch then adds stays in secure mode.
+   */
+  readonly secure: RowChange[];
+  readonly claim: RowChange[];
+  /** After the flows. A bridge that has a controller keeps them when it turns secure, and forwards until then. */
+  readonly close: RowChange[];
+}
+
+export function bridgeSteps(settings: HostSettings, view: SwitchView): BridgeSteps {
+  const steps: BridgeSteps = { secure: [], claim: [], close: [] };
+  for (const change of bridgeChanges(settings, view)) {
+    if (change.kind !== "edit-bridge" || change.edit.failMode === undefined) {
+      steps.claim.push(change);
+      continue;
+    }
+    const { failMode, addController, ...rest } = change.edit;
+    steps[addController ? "secure" : "close"].push({ ...change, edit: { failMode } });
+    if (!isEmpty(rest)) steps.claim.push({ ...change, edit: rest });
+  }
+  return steps;
 }
 
 interface PatchEnd {

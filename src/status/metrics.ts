@@ -1,5 +1,6 @@
 // Prometheus metrics. No label holds text from the server: the names of bridges come from the configuration.
 import { collectDefaultMetrics, Counter, Gauge, Registry } from "prom-client";
+import { PROBLEM_KINDS } from "../agent/health.js";
 import type { BridgeStatus, Status } from "./shapes.js";
 
 type Sample = readonly [labels: Record<string, string>, value: number | boolean];
@@ -41,8 +42,14 @@ const GAUGES: readonly Metric[] = [
   by(
     "phase",
     "1 for the phase that the agent is in.",
-    ["phase", ["holding", "syncing", "in-sync"]],
+    ["phase", ["holding", "syncing", "out-of-sync", "in-sync"]],
     (status, phase) => status.phase === phase,
+  ),
+  by(
+    "problem",
+    "1 for each kind of problem that keeps the host out of sync.",
+    ["kind", PROBLEM_KINDS],
+    ({ problems }, kind) => problems.some((problem) => problem.kind === kind),
   ),
   by(
     "connected",
@@ -64,7 +71,7 @@ const GAUGES: readonly Metric[] = [
   },
   plain(
     "set_aside_owners",
-    "Ports, groups and networks whose flows cannot be installed.",
+    "Ports, groups, networks and interfaces whose flows or rows the switch does not take.",
     ({ setAside }) => setAside.length,
   ),
   plain("last_sync_timestamp_seconds", "When the last full sync ended. 0 before the first.", ({ lastSync }) =>

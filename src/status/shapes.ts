@@ -1,7 +1,7 @@
 // What the agent answers, and so what `--json` prints. docs/commands.md promises these shapes: add keys, change none.
 // Every key is always there. What is unknown or does not apply is null, and times are ISO 8601 in UTC.
 
-export type PhaseName = "holding" | "syncing" | "in-sync";
+export type PhaseName = "holding" | "syncing" | "out-of-sync" | "in-sync";
 export type PortStateName = "unwired" | "wiring" | "wired" | "installed" | "up";
 
 export interface Connection {
@@ -38,6 +38,8 @@ export interface Status {
   /** The first few ports that are not up, the furthest from it first. */
   readonly waiting: readonly Pick<PortStatus, "id" | "interface" | "state" | "reason">[];
   readonly setAside: readonly { readonly owner: string; readonly reason: string }[];
+  /** Each keeps the host from being in sync. There are five of a kind at most. */
+  readonly problems: readonly { readonly kind: "overridden" | "set-aside" | "overdue"; readonly reason: string }[];
   readonly repairs: number;
 }
 

@@ -73,7 +73,8 @@ export function statusOf(agent: Agent): Status {
       state,
       reason: reasonOf(plug, phase),
     })),
-    setAside: [...reconciler.flows.desired.setAside].map(([owner, reason]) => ({ owner, reason })),
+    setAside: [...reconciler.setAside].map(([owner, reason]) => ({ owner, reason })),
+    problems: agent.problems,
     repairs: agent.repairs,
   };
 }

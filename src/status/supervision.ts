@@ -10,6 +10,7 @@ const SETTLED_MS = 5000;
 const STALLED_MS = 30_000;
 /** Well within the unit's TimeoutStartSec, which would kill an agent that is only catching up. */
 const LONGEST_START_MS = 180_000;
+const TITLES = { holding: "Holding", syncing: "Syncing", "out-of-sync": "Out of sync" };
 
 type Watched = Pick<Agent, "phase" | "busySince"> & {
   readonly planner: { readonly plugs: readonly unknown[] };
@@ -18,7 +19,7 @@ type Watched = Pick<Agent, "phase" | "busySince"> & {
 };
 
 function describePhase({ name, reason }: Phase): string {
-  return name === "in-sync" ? "In sync" : `${name === "holding" ? "Holding" : "Syncing"}: ${reason}`;
+  return name === "in-sync" ? "In sync" : `${TITLES[name]}: ${reason}`;
 }
 
 /** Time is counted in ticks, so that a step of the clock at boot changes nothing. */
@@ -73,7 +74,7 @@ export class Supervision {
     const { name, reason } = this.agent.phase;
     const doing = name === "syncing" ? reason : name;
     if (doing !== this.stretch.doing) this.stretch = { doing, sinceMs: this.runningMs };
-    const patienceMs = { "in-sync": 0, holding: SETTLED_MS, syncing: STALLED_MS }[name];
+    const patienceMs = { "in-sync": 0, holding: SETTLED_MS, "out-of-sync": STALLED_MS, syncing: STALLED_MS }[name];
     if (this.runningMs - this.stretch.sinceMs >= patienceMs || this.runningMs >= LONGEST_START_MS) this.becomeReady();
   }
 

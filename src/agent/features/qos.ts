@@ -7,18 +7,23 @@ import type { SwitchView } from "../../model/switch.js";
 import { SwitchError } from "../../openflow/errors.js";
 import type { Meters } from "../../openflow/meters.js";
 import { compileQosChanges } from "../../ovsdb/qos.js";
-import type { Part } from "../../pipeline/part.js";
+import type { Owner, Part } from "../../pipeline/part.js";
 import { assignMeters, meterChanges, metersOf, qosPortEdits, type MeteredPort } from "../../pipeline/qos-meters.js";
 import { qosChanges, qosPortsOf, unusedQos } from "../../pipeline/qos-rows.js";
 import { qosParts } from "../../pipeline/qos.js";
 import { pause } from "../../util/backoff.js";
 import type { Feature, FeatureEvents } from "../feature.js";
-import { Overtaken } from "../rows.js";
+import { writesByRow } from "../row-writer.js";
 import type { World } from "../world.js";
 import { PortLimits } from "./port-limits.js";
 
 /** The switch reports no change to a meter. One that is deleted shows by its flows, which go with it. */
 const CHECK_METERS_MS = 3000;
+
+function ownerOf(change: QosChange): Owner {
+  if (change.kind === "put-qos") return `qos/${change.spec.externalIds.id ?? ""}`;
+  return `qos/${change.kind === "clear-qos" ? change.port : change.kind === "delete-qos" ? change.qos : change.queue}`;
+}
 
 export class Qos extends PortLimits implements Feature {
   /** What the rows and meters were last made right for. */
@@ -47,7 +52,6 @@ export class Qos extends PortLimits implements Feature {
   }
 
   async beforeFlows(host: Host, intact: boolean): Promise<void> {
-    const { ovsdb } = this.world;
     const { view, settings } = host;
     const concerned = qosPortsOf(host, this.limits);
     const physical = [...settings.bridges.mappings.values()].map((name) => view.bridges.get(name));
@@ -64,12 +68,12 @@ export class Qos extends PortLimits implements Feature {
 
     const edits = qosPortEdits(ports);
     const changes = qosChanges(host, ports);
-    await this.write(changes);
-    if (!(await ovsdb.apply(edits, { wait: edits.length + changes.length > 0 }))) throw new Overtaken();
+    const shaped = await this.write("qos rows", changes);
+    const policed = (await this.events.writer.write("qos of ports", writesByRow(view, edits), true)).size === 0;
     await this.putMeters(ports, onSwitch);
     if (edited > 0) this.events.repaired(`${edited} meters on ${settings.bridges.integration}`);
     this.flows = qosParts(settings.bridges.integration, ports, this.generation);
-    this.settled = inputs;
+    if (shaped && policed) this.settled = inputs;
     this.tidied = undefined;
   }
 
@@ -80,11 +84,11 @@ export class Qos extends PortLimits implements Feature {
   async afterFlows(): Promise<void> {
     const { view } = this.world.ovsdb;
     if (view === undefined || view === this.tidied) return;
-    await this.write(unusedQos(view));
+    const removed = await this.write("unused qos rows", unusedQos(view));
     const unused = [...(this.ours ?? [])].filter((id) => !this.wanted.has(id));
     await this.changeMeters(unused.map((id) => ({ kind: "delete", id })));
     for (const id of unused) this.ours?.delete(id);
-    this.tidied = view;
+    if (removed) this.tidied = view;
   }
 
   stop(): void {
@@ -112,8 +116,16 @@ export class Qos extends PortLimits implements Feature {
     return meterChanges(this.wanted, onSwitch).filter(({ kind }) => kind === "modify").length;
   }
 
-  private async write(changes: readonly QosChange[]): Promise<void> {
-    if (changes.length > 0) await this.world.ovsdb.transact(compileQosChanges(changes));
+  /** Returns whether none was refused. */
+  private async write(step: string, changes: readonly QosChange[]): Promise<boolean> {
+    const { ovsdb } = this.world;
+    const commit = async (some: readonly QosChange[]): Promise<boolean> => {
+      await ovsdb.transact(compileQosChanges(some));
+      // A port is ready only once ovs-vswitchd has its limit. Nothing waits for a row to go.
+      return ovsdb.apply([], { wait: some.some(({ kind }) => kind === "put-qos" || kind === "clear-qos") });
+    };
+    const writes = changes.map((change) => ({ owner: ownerOf(change), changes: [change] }));
+    return (await this.events.writer.writeWith(step, writes, commit)).size === 0;
   }
 
   /** A meter that the switch refuses makes it refuse that port's flow too, which sets that one port aside. */

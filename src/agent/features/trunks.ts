@@ -50,9 +50,9 @@ export class Trunks implements Feature {
     if (this.reporter.see(this.bridges, view.bridges.get(this.world.settings.bridges.integration))) this.due = true;
   }
 
-  /** One transaction for each trunk, so that one that cannot be written holds up no other. */
+  /** Each trunk owns its changes, so that one that cannot be written holds up no other. */
   async afterFlows({ settings }: Host): Promise<void> {
-    const { ovsdb, mirror } = this.world;
+    const { mirror } = this.world;
     const integration = this.seen?.get(settings.bridges.integration);
     if (!this.due || integration === undefined) return;
     const transactions = this.bridges.map((bridge): RowChange[] => [
@@ -60,11 +60,14 @@ export class Trunks implements Feature {
       ...(this.vacancies.get(bridge.row.uuid)?.over ? this.disposal(bridge.row) : []),
     ]);
     const remade = this.findRemade(transactions);
-    transactions.push(orphanChanges(integration, this.bridges));
-    // One that is overtaken writes nothing, and the change that overtook it brings another pass.
+    const writes = [
+      ...this.bridges.map(({ row }, i) => ({ owner: `bridge/${row.name}`, changes: transactions[i] ?? [] })),
+      ...orphanChanges(integration, this.bridges).map((change) => ({ owner: "trunks", changes: [change] })),
+    ];
     this.due = false;
     try {
-      await Promise.all(transactions.map((changes) => ovsdb.apply(changes)));
+      const refused = await this.events.writer.write("trunks", writes);
+      this.due ||= refused.size > 0;
     } catch (error) {
       this.due = true;
       throw error;

@@ -5,7 +5,7 @@ const STATES = ["up", "installed", "wired", "wiring", "unwired"] as const;
 const MOST_SET_ASIDE = 5;
 
 export function describePhase({ phase, reason }: Pick<Status, "phase" | "reason">): string {
-  return phase === "in-sync" ? "in sync" : `${phase}: ${reason ?? ""}`;
+  return phase === "in-sync" ? "in sync" : `${phase.replaceAll("-", " ")}: ${reason ?? ""}`;
 }
 
 function describeConnection({ connected, reason }: Connection, good: string): string {
@@ -24,14 +24,22 @@ function more(hidden: number, command: string): string[] {
   return hidden > 0 ? [`and ${hidden} more: see "holdfast ${command}"`] : [];
 }
 
+/** br-int is the first of the bridges. */
+function describeHold({ bridges: [integration] }: Status): string {
+  return integration?.connected
+    ? "The switch keeps the flows that it has. The agent carries on by itself."
+    : "An ovs-vswitchd that is not running has no flows. The agent installs them once it can.";
+}
+
 export function renderStatus(status: Status, now = Date.now()): string[] {
   const { broker, server, ports, waiting, setAside, lastSync } = status;
+  // An agent of an earlier release sends none.
+  const { problems = [] } = status as Partial<Status>;
   const since = (time: string): string => duration(now - Date.parse(time));
   const facts = [
     ["Phase", describePhase(status)],
-    ...(status.phase === "holding"
-      ? [["", "The switch keeps the flows that it has. The agent carries on by itself."]]
-      : []),
+    ...(status.phase === "holding" ? [["", describeHold(status)]] : []),
+    ...problems.flatMap(({ reason }) => (reason === status.reason ? [] : [["", reason]])),
     ...(status.live ? [] : [["Loop", "STUCK"]]),
     ["Broker", describeConnection(broker, `connected to ${broker.address ?? ""}`)],
     ["Server", describeConnection(server, "answers")],

@@ -56,6 +56,9 @@ describe("faults of the switch", () => {
       reason: "ovs-vswitchd does not answer",
       live: true,
     });
+    expect((await here.holdfast("status")).stdout)
+      .to.include("has no flows")
+      .and.not.include("keeps the flows");
     const before = reports();
     await lab.sleep(1500); // Five heartbeats' worth.
     expect(reports()).to.equal(before);
@@ -156,5 +159,28 @@ describe("a reboot with the broker behind a physical bridge", () => {
     probes.release();
     await lab.waitFor("the guest to hear its own network", () => heard(near!) > 50);
     expect(heard(far!)).to.equal(0);
+
+    // br-int keeps its flows this time, so a plain NORMAL would put a guest's frames on the wire with their local VLAN.
+    for (const deleted of ["del-flows br-manage", "--strict del-flows br-manage priority=0"]) {
+      await lab.waitInSync(host);
+      await host.agent.kill();
+      await host.ofctl(deleted);
+      const probes = host.proxy.hold(lab.replyTo("has_alive_neutron_server"));
+      host.startAgent();
+      await probes.waitCaught();
+      const opened = await host.flows(
+        "br-manage",
+        `cookie=${/^cookie=(\w+).*LOCAL/m.exec((await host.flows("br-manage")).join("\n"))![1]}/-1`,
+      );
+      expect(opened.map((flow) => flow.replace(/^cookie=\w+, /, ""))).to.have.members(
+        ["LOCAL", await host.ofport("eth0")].map((port) => `priority=0,in_port=${port} actions=NORMAL`),
+      );
+      expect(await host.trace("br-manage", `in_port=phy-br-manage,dl_vlan=${await guest.tag()}`)).to.match(
+        /actions: drop$/m,
+      );
+      probes.release();
+    }
+    await lab.waitInSync(host);
+    expect((await host.flows("br-manage")).join()).not.to.include("LOCAL");
   });
 });

@@ -9,6 +9,8 @@ tests:
       - { series: 'holdfast_connected{instance="well",peer="switch"}', values: 1+0x40 }
       - { series: 'holdfast_phase{instance="well",phase="in-sync"}', values: 1+0x34 0+0x5 }
       - { series: 'holdfast_phase{instance="well",phase="holding"}', values: 0+0x34 1+0x5 }
+      - { series: 'holdfast_problem{instance="well",kind="overridden"}', values: 0+0x40 }
+      - { series: 'holdfast_problem{instance="well",kind="overdue"}', values: 0+0x39 1 }
       - { series: 'holdfast_set_aside_owners{instance="well"}', values: 0+0x40 }
       - { series: 'holdfast_ports{instance="well",state="up"}', values: 9+0x40 }
       - { series: 'holdfast_flows{instance="well",bridge="br-int",kind="own"}', values: 99+0x40 }
@@ -22,6 +24,8 @@ tests:
       - { series: 'up{job="holdfast",instance="ill"}', values: 0+0x40 }
       - { series: 'holdfast_connected{instance="ill",peer="switch"}', values: 0+0x40 }
       - { series: 'holdfast_phase{instance="ill",phase="in-sync"}', values: 0+0x40 }
+      - { series: 'holdfast_problem{instance="ill",kind="overridden"}', values: 1+0x40 }
+      - { series: 'holdfast_problem{instance="ill",kind="overdue"}', values: 1+0x40 }
       - { series: 'holdfast_set_aside_owners{instance="ill"}', values: 1+0x40 }
       - { series: 'holdfast_ports{instance="ill",state="unwired"}', values: 1+0x40 }
       - { series: 'holdfast_flows{instance="ill",bridge="br-int",kind="foreign"}', values: 1+0x40 }
@@ -30,4 +34,4 @@ tests:
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 40m
-        exp_samples: [{ labels: "{}", value: 8 }]
+        exp_samples: [{ labels: "{}", value: 10 }]

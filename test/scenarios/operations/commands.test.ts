@@ -133,12 +133,15 @@ describe("the commands", () => {
     try {
       const { flows } = await json<{ flows: FlowLine[] }>(0, "flows");
       const ofKind = (wanted: string) => flows.filter(({ kind }) => kind === wanted);
-      expect(ofKind("own")).to.have.length((await inSync()).bridges.reduce((sum, bridge) => sum + bridge.flows, 0));
+      expect(ofKind("own")).to.have.length(
+        (await lab.statusOf(host)).bridges.reduce((sum, bridge) => sum + bridge.flows, 0),
+      );
       expect([...ofKind("foreign"), ...ofKind("missing")].map(({ priority }) => priority)).to.deep.equal([65535]);
       expect((await json<Trace>(1, "trace", a.id, "--to", b.ip)).reason).to.contain("is not holdfast's drops it");
     } finally {
       await host.ofctl(`--strict del-flows br-int ${foreign}`);
     }
+    await inSync();
     const { stdout } = await host.holdfast("flows", a.id);
     expect(stdout).to.contain("br-int, table 143 rules").and.contain(`rule ${rule.id}`).and.contain(`port/${a.id}`);
     expect(stdout).to.not.contain(b.id);

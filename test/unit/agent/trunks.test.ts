@@ -1,6 +1,7 @@
 import { EventEmitter } from "node:events";
 import { expect } from "chai";
 import { Trunks, VACANCY_MS } from "../../../src/agent/features/trunks.js";
+import { RowWriter } from "../../../src/agent/row-writer.js";
 import type { World } from "../../../src/agent/world.js";
 import type { Host } from "../../../src/model/host.js";
 import type { BridgeRow, PortRow, RowChange, SwitchView } from "../../../src/model/switch.js";
@@ -18,9 +19,12 @@ describe("a trunk bridge without a guest", () => {
   /** Returns a function that makes one pass over a bridge with these ports, and returns all that has been written. */
   function agentWith(name: string) {
     const written: RowChange[] = [];
-    const ovsdb = { view: {} as SwitchView, apply: async (changes: RowChange[]) => written.push(...changes) };
+    const ovsdb = {
+      view: {} as SwitchView,
+      apply: async (changes: readonly RowChange[]) => written.push(...changes) > 0,
+    };
     const world = { settings, ovsdb, log: recordingLog(), link: new EventEmitter(), mirror: { cloud: {} } };
-    const trunks = new Trunks(world as unknown as World, { wake() {}, repaired() {} });
+    const trunks = new Trunks(world as unknown as World, { wake() {}, repaired() {}, writer: new RowWriter(ovsdb) });
     const bridge = (name: string, ports: string[]): [string, BridgeRow] => {
       const rows = [name, ...ports].map(
         (port) => [port, { name: port, interfaces: [] } as unknown as PortRow] as const,

@@ -17,7 +17,12 @@ describe("configuration", () => {
   it("has the Python agent's defaults", () => {
     const settings = settingsOf("");
     expect(settings).to.include({ host: hostname(), tunnels: undefined, qos: false, trunks: true });
-    expect(settings.firewall).to.deep.equal({ driver: "noop", enabled: true, permittedEthertypes: [] });
+    expect(settings.firewall).to.deep.equal({
+      driver: "noop",
+      driverNamed: false,
+      enabled: true,
+      permittedEthertypes: [],
+    });
     expect(settings.messaging).to.deep.include({
       hosts: [{ host: "localhost", port: 5672, username: "guest", password: "guest" }],
       vhost: "/",

@@ -10,6 +10,7 @@ import { ServerLink } from "../../../src/neutron/link.js";
 import { Mirror } from "../../../src/neutron/mirror.js";
 import { parseFlow } from "../../../src/openflow/dump.js";
 import { FlowRejected, SwitchError } from "../../../src/openflow/errors.js";
+import { TransactionFailed } from "../../../src/ovsdb/client.js";
 import { pause } from "../../../src/util/backoff.js";
 import type { FakeBroker } from "../support/fake-broker.js";
 import { recordingLog } from "../support/settings.js";
@@ -20,6 +21,8 @@ export interface Weather {
   timeouts: number;
   /** The switch refuses a flow with this text in it. */
   poison?: string;
+  /** ovsdb-server refuses a transaction with such a change in it. */
+  refuses?(change: RowChange): boolean;
   auditsWaitFor?: Promise<unknown>;
   onReport?(update: DeviceUpdate): void;
 }
@@ -34,6 +37,7 @@ export class SimulatedProcess {
   /** What it wrote to the switch before the server had answered it. */
   readonly unprobed: (string | RowChange)[] = [];
   bundles = 0;
+  transactions = 0;
   private probed = false;
   private readonly undo: (() => void)[] = [];
 
@@ -61,7 +65,10 @@ export class SimulatedProcess {
       mirror: new Mirror(settings.host, link.api, log, { qos: false, securityGroups: true }),
       ovsdb: this.ovsdb(),
       ofctl: this.ofctl(),
-      vswitchd: { revalidated: () => this.atSwitch(() => {}) },
+      vswitchd: {
+        revalidated: () => this.atSwitch(() => {}),
+        call: (_command: string, bridge: string) => this.atSwitch(() => sw.traceEntry(bridge)),
+      },
       watch: (bridge: string) => this.watch(bridge),
     } as unknown as World);
     this.agent.run().catch((error) => (this.failure = error));
@@ -102,6 +109,9 @@ export class SimulatedProcess {
       apply: async (changes: readonly RowChange[]) => {
         await this.step();
         if (!this.probed) this.unprobed.push(...changes);
+        const { refuses } = this.weather;
+        this.transactions++;
+        if (changes.some((change) => refuses?.(change))) throw new TransactionFailed("constraint violation", "no");
         const done = this.sw.transact(changes);
         await this.step();
         return done;

@@ -75,7 +75,7 @@ export function supervise(site: Site, steady: readonly string[] | undefined): st
 export function expectProbeFirst(site: Site): void {
   const allowed = (write: unknown) =>
     typeof write === "string"
-      ? write.endsWith(",table=0,priority=0,actions=NORMAL")
+      ? /,table=0,priority=0,(in_port=\w+,)?actions=NORMAL$/.test(write)
       : JSON.stringify(write).includes('"holdfast-installed":null');
   expect(site.processes.flatMap(({ unprobed }) => unprobed).filter((write) => !allowed(write))).to.deep.equal([]);
 }

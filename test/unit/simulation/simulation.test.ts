@@ -35,8 +35,8 @@ async function simulate(seed: number, run: () => Promise<void>): Promise<void> {
   }
 }
 
-/** Until the agent is in sync and has had nothing to say for a while. */
-async function settle(): Promise<void> {
+/** Until the agent is in that phase and has had nothing to say for a while. */
+async function settle(phase = "in-sync"): Promise<void> {
   const activity = () =>
     site.process.log.lines.length +
     site.process.bundles +
@@ -44,7 +44,7 @@ async function settle(): Promise<void> {
   for (let rounds = 0, before = -1; rounds < 20; rounds++) {
     await clock.advance(rounds === 0 ? 1000 : 8000);
     if (site.process.failure) throw site.process.failure;
-    if (site.process.agent.phase.name === "in-sync" && activity() === before) return;
+    if (site.process.agent.phase.name === phase && activity() === before) return;
     before = activity();
   }
   throw new Error(`never settled: ${JSON.stringify(site.process.agent.phase)}`);
@@ -137,7 +137,7 @@ describe("the agent in simulation", function () {
       simulate(SEED, async () => {
         await populate();
         site.weather.poison = "arp_spa=10.0.0.1/32";
-        await settle();
+        await settle("out-of-sync");
         expect([isWired(site, first), isMarked(site, first), site.statusOf(first)]).to.deep.equal([
           false,
           false,
@@ -161,7 +161,7 @@ describe("the agent in simulation", function () {
         const before = own();
         site.weather.poison = "arp_spa=10.7.7.7";
         site.put(second, { ips: ["10.7.7.7"] });
-        await settle();
+        await settle("out-of-sync");
         expect(own()).to.deep.equal(before).and.not.be.empty;
         expect(site.process.log.lines.join("\n")).to.include(`port/${second}`);
       }));

@@ -64,6 +64,14 @@ export class SimulatedSwitch extends EventEmitter<{ rows: []; flow: [string, Flo
     return this.tables.get(bridge)!;
   }
 
+  /** The start of a trace of a packet that only the flows without a match take. */
+  traceEntry(bridge: string): string {
+    const flows = [...this.flows(bridge).values()].filter(({ table, match }) => table === 0 && match.size === 0);
+    const [first] = flows.sort((a, b) => b.priority - a.priority);
+    if (first === undefined) return " 0. No match.\n    drop\n";
+    return ` 0. priority ${first.priority}, cookie 0x${first.cookie.toString(16)}\n    ${first.actions}\n`;
+  }
+
   ports(bridge = "br-int"): PortRow[] {
     return [...(this.view.bridges.get(bridge)?.ports.values() ?? [])];
   }

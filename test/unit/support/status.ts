@@ -16,5 +16,6 @@ export const IN_SYNC: Status = {
   ports: { total: 3, unwired: 0, wiring: 0, wired: 0, installed: 0, up: 3 },
   waiting: [],
   setAside: [],
+  problems: [],
   repairs: 0,
 };
