@@ -100,6 +100,8 @@ export class Reconciler {
     try {
       this.see();
       this.inheritance ??= await this.inherit();
+      if (await this.hasLostWhatItHeldFor(this.inheritance))
+        this.inheritance = { ...this.inheritance, pipeline: "none" };
       if (this.probed) planner.decide(this.rows.view, mirror.cloud);
       if (!this.started) this.hold = this.findHold(this.inheritance);
       // Whatever unsettles another plug meanwhile also brings another pass.
@@ -160,6 +162,12 @@ export class Reconciler {
       log.warn(`${inheritance.damagedEntries} inherited tunnel entries lead to no tunnel port`);
     link.start();
     return inheritance;
+  }
+
+  /** A hold protects the predecessor's flows. Once the switch has lost them, it would only keep every guest dark. */
+  private async hasLostWhatItHeldFor({ pipeline }: Inheritance): Promise<boolean> {
+    const { watch } = this.integration;
+    return this.hold?.syncing === false && pipeline !== "none" && watch.connected && (await watch.count()) === 0;
   }
 
   /** The first write replaces everything, so it waits until nothing that carries traffic would be left out. */

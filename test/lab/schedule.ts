@@ -10,6 +10,8 @@ const SECONDS: Record<string, number> = {
   "operations/commands": 65,
   "operations/process": 15,
   "operations/runbooks": 140,
+  "operations/edits": 70,
+  "faults/overrides": 55,
   "faults/chaos": 60,
   "faults/server": 15,
   "faults/switch": 50,

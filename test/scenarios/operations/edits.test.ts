@@ -4,7 +4,7 @@ import type { Plan } from "../../../src/cli/render/plan.js";
 import * as lab from "../../lab/index.js";
 
 describe("a configuration that would take something from the guests", () => {
-  const cloud = lab.useCloud({ server: { DEFAULT: { agent_down_time: 5 } } });
+  const cloud = lab.useCloud();
   let host: lab.Host, onVlan: lab.Guest, onVxlan: lab.Guest, outside: lab.Outside, good: lab.Ini;
 
   /** Runs a command on the host's configuration with these changes. */
@@ -21,8 +21,8 @@ describe("a configuration that would take something from the guests", () => {
   }
 
   before(async () => {
-    const agent = { extensions: "qos", enable_distributed_routing: true, report_interval: 1 };
-    host = await cloud.host({ agent: "python", config: { agent } });
+    const agent = { extensions: "qos", enable_distributed_routing: true };
+    host = await cloud.host({ agent: "python", proxy: true, config: { agent } });
     good = host.config;
     const [vlan, vxlan, group, policy] = await Promise.all([
       cloud.network("vlan"),
@@ -105,24 +105,29 @@ describe("a configuration that would take something from the guests", () => {
     });
   }
 
-  it("makes an agent that holds for it look dead to the scheduler, until the port is gone", async () => {
-    const isAlive = async () => (await cloud.list("agents", `host=${host.name}`))[0]!.alive;
-    await restartWith({ agent: { tunnel_types: "gre" } });
-    await host.waitLog(new RegExp(`Holding.*${onVxlan.id}`));
-    await host.agent.until("the server to take it for dead", async () => !(await isAlive()));
-    await lab.waitAnswers(outside, onVlan);
+  describe("at a start", () => {
+    it("makes an agent that holds for it send no heartbeat, until the port is gone", async () => {
+      const reports = () => host.proxy.calls("report_state").length;
+      await restartWith({ agent: { tunnel_types: "gre", report_interval: 0.3 } });
+      await host.waitLog(new RegExp(`Holding.*${onVxlan.id}`));
+      await lab.waitAnswers(outside, onVlan);
+      expect(await lab.statusOf(host)).to.include({ phase: "holding" });
+      const before = reports();
+      await lab.sleep(1500); // Five heartbeats' worth.
+      expect(reports()).to.equal(before);
 
-    await onVxlan.unplug();
-    await lab.waitInSync(host);
-    await host.agent.until("the server to take it for alive", isAlive);
-  });
+      await onVxlan.unplug();
+      await lab.waitInSync(host);
+      await lab.waitFor("heartbeats", () => reports() >= before + 2);
+    });
 
-  it("is obeyed where firewall_driver is noop, and the log says what is lost", async () => {
-    await restartWith({ securitygroup: { firewall_driver: "noop" } });
-    await host.waitLog(/WARN .*firewall_driver: it is noop: .*security groups/);
-    await lab.waitAnswers(outside, onVlan, { port: lab.CLOSED_PORT });
-    await lab.waitInSync(host);
-    await restartWith({ securitygroup: { firewall_driver: undefined } });
-    await lab.waitInSync(host);
+    it("is obeyed where firewall_driver is noop, and the log says what is lost", async () => {
+      await restartWith({ securitygroup: { firewall_driver: "noop" } });
+      await host.waitLog(/WARN .*firewall_driver: it is noop: .*security groups/);
+      await lab.waitAnswers(outside, onVlan, { port: lab.CLOSED_PORT });
+      await lab.waitInSync(host);
+      await restartWith({ securitygroup: { firewall_driver: undefined } });
+      await lab.waitInSync(host);
+    });
   });
 });

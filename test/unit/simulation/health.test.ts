@@ -110,6 +110,20 @@ describe("the agent's health in simulation", () => {
     expect(site.process.agent.repairs).to.equal(2);
   });
 
+  it("ends a hold once the switch has lost the flows that the hold was for", async () => {
+    for (const id of [FIRST, SECOND]) site.plug(id);
+    await advance(5000);
+    site.process.kill();
+    site.weather.poison = "arp_spa=10.0.0.2/32";
+    site.start();
+    await advance(5000);
+    expect([phase().name, site.process.agent.heartbeat]).to.deep.equal(["holding", undefined]);
+
+    for (const running of [false, true]) site.sw.setRunning(running);
+    await advance(5000);
+    expect([OLD, FIRST, SECOND].map((id) => isWired(site, id))).to.deep.equal([true, false, true]);
+  });
+
   const stalls: Record<string, () => () => void> = {
     "an audit that does not end": () => {
       let finish!: () => void;
