@@ -1,5 +1,7 @@
 // Logs each change of a port or an owner once.
+import { sayLeftOut } from "../log/left-out.js";
 import type { Log } from "../log/log.js";
+import type { LeftOut } from "../model/cloud.js";
 import { describeSegment } from "../model/host.js";
 import type { Owner } from "../pipeline/part.js";
 import { describePlug } from "./planner.js";
@@ -7,13 +9,17 @@ import type { Plug } from "./readiness.js";
 
 export class Narrator {
   private readonly said = new WeakMap<Plug, unknown>();
+  private readonly leftOut = new WeakMap<Plug, readonly LeftOut[] | undefined>();
   private setAside: ReadonlyMap<Owner, string> = new Map();
 
   constructor(private readonly log: Log) {}
 
   ports(plugs: readonly Plug[]): void {
     for (const plug of plugs) {
-      const { obstacle, confirmed, vif } = plug;
+      const { obstacle, confirmed, vif, wiring } = plug;
+      // The mirror says what cannot be read.
+      sayLeftOut(this.log, `port ${vif.portId ?? ""}`, this.leftOut.get(plug), wiring?.leftOut);
+      this.leftOut.set(plug, wiring?.leftOut);
       // A device that is still being opened, or an answer that is on its way, is no news.
       if (obstacle?.kind === "unknown" || (vif.interface.ofport ?? vif.interface.error) === undefined) continue;
       const news = obstacle?.reason ?? confirmed?.wiring;

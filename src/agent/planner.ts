@@ -1,12 +1,12 @@
 // From interfaces and the server's objects to wired ports in local networks. It writes nothing.
-import type { Cloud } from "../model/cloud.js";
+import { lastGood, type Cloud } from "../model/cloud.js";
 import { networkKey, type LocalNetwork, type Wiring } from "../model/host.js";
 import { LocalVlans } from "../model/local-vlans.js";
 import { renewed } from "../model/same.js";
 import type { SwitchView } from "../model/switch.js";
 import type { Uuid } from "../model/values.js";
 import { Key, liveTag, vifOf, vifsOn, type Vif } from "../model/vif.js";
-import type { Obstacle, Verdict } from "../model/wiring.js";
+import { interimWiring, type Obstacle, type Verdict } from "../model/wiring.js";
 import type { Feature } from "./feature.js";
 import type { Inheritance } from "./inheritance.js";
 import { isAbout, unreportedNote } from "./notes.js";
@@ -132,9 +132,9 @@ export class Planner {
       else this.accept(plug, { kind: "refused", reason: `the interface ${winner.vif.row.name} has the same iface-id` });
     });
     // A port that keeps its last wiring needs the groups of that wiring, which the mirror may have let go.
-    const keeping = this.list.some(({ obstacle, wiring }) => obstacle && wiring);
+    const keeping = this.list.filter(({ obstacle, wiring }) => obstacle && wiring);
     const copy = <T>(now: ReadonlyMap<Uuid, T>, before: ReadonlyMap<Uuid, T>): Map<Uuid, T> =>
-      new Map(keeping ? [...before, ...now] : now);
+      new Map(keeping.length > 0 ? [...before, ...now] : now);
     this.cloud = {
       ports: cloud.ports,
       networks: copy(cloud.networks, this.cloud.networks),
@@ -142,6 +142,7 @@ export class Planner {
       members: copy(cloud.members, this.cloud.members),
       qosPolicies: copy(cloud.qosPolicies, this.cloud.qosPolicies),
     };
+    for (const plug of keeping) this.follow(plug);
   }
 
   /** Groups the wired ports into networks. The first call adopts the tags, so it must wait for complete input. */
@@ -207,6 +208,16 @@ export class Planner {
     plug.wiring = plug.network = plug.confirmed = plug.effective = undefined;
     plug.markHolds = false;
     plug.note = unreportedNote(plug.vif);
+  }
+
+  /** No obstacle keeps in force what the server has taken from a wired port. */
+  private follow(plug: Plug): void {
+    const { wiring, verdict, obstacle, groupChange } = plug;
+    const port = lastGood(plug.answer);
+    if (wiring === undefined || port === undefined) return;
+    const changing = obstacle?.kind === "unknown" && groupChange?.gained === true;
+    const next = verdict?.kind === "wire" ? verdict.wiring : interimWiring(wiring, port, changing, this.cloud);
+    plug.wiring = renewed(wiring, next);
   }
 
   private adoptTags(): void {

@@ -9,6 +9,7 @@ import type { Answer } from "../model/cloud.js";
 import type { LocalNetwork, Wiring } from "../model/host.js";
 import type { Port } from "../model/objects.js";
 import type { RowChange } from "../model/switch.js";
+import type { Uuid } from "../model/values.js";
 import { guardOf, isMarked, Key, type Vif } from "../model/vif.js";
 import type { Obstacle, Verdict } from "../model/wiring.js";
 import { tagChange } from "../pipeline/port-rows.js";
@@ -30,9 +31,11 @@ export interface Plug {
   readonly rank: number;
   /** The server's word that the fields below were decided on. */
   answer?: Answer<Port>;
+  /** Its groups in that word, and whether their last change brought a new one. */
+  groupChange?: { readonly groupIds: readonly Uuid[]; readonly gained: boolean };
   /** What the row, that word and the groups alone call for. */
   verdict?: Verdict;
-  /** What it should have. With an obstacle other than a refusal, that is what it last had. */
+  /** What it should have. With an obstacle other than a refusal, that is its last wiring, less what it has lost. */
   wiring?: Wiring;
   network?: LocalNetwork;
   obstacle?: Obstacle;

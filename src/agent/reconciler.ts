@@ -7,6 +7,8 @@ import { SwitchError } from "../openflow/ofctl.js";
 import { compileHost, ownersBehind } from "../pipeline/compile.js";
 import type { Owner } from "../pipeline/part.js";
 import { innerOfport, patchFor } from "../pipeline/patches.js";
+import { isTagged } from "../pipeline/port-rows.js";
+import { portOwner } from "../pipeline/ports.js";
 import type { Overdue } from "../util/backlog.js";
 import { nextTurn } from "../util/turns.js";
 import type { Bridge } from "./bridge.js";
@@ -181,7 +183,9 @@ export class Reconciler {
     }
     if (!this.probed) return { reason: "probing the server", syncing: true };
     const inherited = planner.plugs.filter((plug) => plug.inherited);
-    const unknown = inherited.filter(({ obstacle }) => obstacle?.kind === "unknown").length;
+    // A port that has been described once is not waited for again, or its tenant could keep changing it.
+    const undecided = inherited.filter(({ wiring }) => wiring === undefined);
+    const unknown = undecided.filter(({ obstacle }) => obstacle?.kind === "unknown").length;
     if (unknown > 0)
       return { reason: `waiting for the server to describe ${unknown} of ${inherited.length} ports`, syncing: true };
     const lack = features.map((feature) => feature.lacks?.()).find((reason) => reason !== undefined);
@@ -189,8 +193,14 @@ export class Reconciler {
     return this.holdForPorts(inheritance);
   }
 
-  private holdForPorts(inheritance: Inheritance): Hold | undefined {
-    const [first] = findCutOffs(this.team.planner.plugs, this.world.settings, inheritance);
+  /** Of a port's flows, only the uplink's hold the swap if they are set aside. A tenant has a say in all the others. */
+  private holdForPorts(inheritance: Inheritance, host?: Host): Hold | undefined {
+    const lacksUplink = (plug: Plug): boolean =>
+      !!host && this.ownersAside(plug, host).some((name) => name.endsWith("/uplink"));
+    const plugs = this.team.planner.plugs.map((plug) =>
+      plug.obstacle && plug.wiring && !lacksUplink(plug) ? { ...plug, obstacle: undefined } : plug,
+    );
+    const [first] = findCutOffs(plugs, this.world.settings, inheritance);
     return first && { reason: first.reason, syncing: false };
   }
 
@@ -245,27 +255,37 @@ export class Reconciler {
     const { planner, wake } = this.team;
     await this.flows.clean(planner.newVlans);
     for (;;) {
-      if (this.flows.desired.setAside.size > 0)
-        for (const plug of planner.plugs) plug.obstacle = this.troubleOf(plug, host) ?? plug.obstacle;
-      // At the start there are no last good flows to fall back on, only the predecessor's.
-      if (!this.started && (this.hold = this.holdForPorts(inheritance))) return false;
+      const troubled =
+        this.flows.desired.setAside.size > 0 ? planner.plugs.filter((plug) => this.troubleOf(plug, host)) : [];
+      for (const plug of troubled) plug.obstacle = this.troubleOf(plug, host);
+      if (!this.started && (this.hold = this.holdForPorts(inheritance, host))) return false;
+      for (const plug of troubled) plug.markHolds &&= plug.confirmed !== undefined;
       if (await this.flows.install()) return true;
       wake();
     }
   }
 
-  private troubleOf({ wiring, network }: Plug, host: Host): Obstacle | undefined {
+  private ownersAside({ wiring, network }: Plug, host: Host): Owner[] {
     const { setAside } = this.flows.desired;
-    if (setAside.size === 0 || !wiring || !network) return undefined;
-    const owner = ownersBehind(host, network, wiring).find((name) => setAside.has(name));
-    return owner === undefined
-      ? undefined
-      : { kind: "set-aside", reason: `${owner} is set aside: ${setAside.get(owner) ?? ""}` };
+    if (setAside.size === 0 || !wiring || !network) return [];
+    return ownersBehind(host, network, wiring).filter((name) => setAside.has(name));
   }
 
-  /** A new port whose flows are set aside stays unwired. One that was wired keeps what it had. */
+  private troubleOf(plug: Plug, host: Host): Obstacle | undefined {
+    const [owner] = this.ownersAside(plug, host);
+    return owner === undefined
+      ? undefined
+      : { kind: "set-aside", reason: `${owner} is set aside: ${this.flows.desired.setAside.get(owner) ?? ""}` };
+  }
+
+  /** A new port whose flows are set aside stays unwired. One that was wired runs on with the flows that are left. */
   private isToBeWired(plug: Plug, host: Host): boolean {
-    return plug.network !== undefined && (!this.started || plug.confirmed !== undefined || !this.troubleOf(plug, host));
+    const { network, wiring, confirmed, inherited, vif } = plug;
+    if (!network || !wiring) return false;
+    const aside = !this.started || confirmed ? [] : this.ownersAside(plug, host);
+    return (
+      aside.length === 0 || (inherited && isTagged(vif.row, network.localVlan) && !aside.includes(portOwner(wiring)))
+    );
   }
 
   private isInPlace(plug: Plug, host: Host): boolean {

@@ -1,9 +1,15 @@
 import type { Member, Network, Port, QosPolicy, SecurityGroup } from "./objects.js";
 import type { Uuid } from "./values.js";
 
+/** A part that cannot be used. The rest of its object works without it, and allows no more than it would with it. */
+export interface LeftOut {
+  readonly what: string;
+  readonly reason: string;
+}
+
 /** What the server has said of one object. Unknown is not absent: no answer yet means no entry at all. */
 export type Answer<T> =
-  | { readonly kind: "found"; readonly value: T }
+  | { readonly kind: "found"; readonly value: T; readonly leftOut?: readonly LeftOut[] }
   | { readonly kind: "absent" }
   | { readonly kind: "unreadable"; readonly reason: string; readonly last?: T };
 

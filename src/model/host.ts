@@ -1,9 +1,10 @@
 // The host as it should be: all that the pipeline compiles.
 import type { Settings } from "../config/settings.js";
-import type { Cloud } from "./cloud.js";
+import type { Cloud, LeftOut } from "./cloud.js";
 import type { FdbTable } from "./fdb.js";
 import type { AddressPair, FixedIp, Segment, TunnelType } from "./objects.js";
 import { remembered } from "./same.js";
+import type { Curtailed } from "./share.js";
 import type { SwitchView } from "./switch.js";
 import type { Ip, Mac, Uuid } from "./values.js";
 
@@ -41,6 +42,9 @@ export interface Wiring {
   readonly protection: Protection;
   /** Empty unless it is filtered. */
   readonly groupIds: readonly Uuid[];
+  /** These two are absent unless the port asks for more than its share of the switch. */
+  readonly curtailed?: Curtailed;
+  readonly leftOut?: readonly LeftOut[];
 }
 
 /** One segment of a network, on this host. */

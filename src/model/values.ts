@@ -14,17 +14,46 @@ export type Ip = Checked<"ip">;
 export type Cidr = Checked<"cidr">;
 export type Family = 4 | 6;
 
-export function parseUuid(text: string): Uuid | undefined {
-  return /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/i.test(text) ? (text.toLowerCase() as Uuid) : undefined;
+const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/i;
+
+/** Python reads the digits of every script, and Neutron stores them as they came. */
+function withAsciiDigits(text: string): string {
+  return text.replace(/(?![0-9])\p{Nd}/gu, (digit) => {
+    // Unicode keeps each script's digits together and in order, from zero.
+    const code = digit.codePointAt(0) ?? 0;
+    let first = code;
+    while (/\p{Nd}/u.test(String.fromCodePoint(first - 1))) first--;
+    return String((code - first) % 10);
+  });
 }
 
-/** Takes each spelling that Neutron stores: colons, hyphens, dots, or bare digits. */
+export function parseUuid(text: string): Uuid | undefined {
+  if (UUID.test(text)) return text.toLowerCase() as Uuid;
+  const ascii = withAsciiDigits(text);
+  return UUID.test(ascii) ? (ascii.toLowerCase() as Uuid) : undefined;
+}
+
+/** The forms that netaddr reads. A short word has leading zeros. */
+const MAC_FORMS = [
+  /^[0-9a-f]{1,2}([:-])[0-9a-f]{1,2}(\1[0-9a-f]{1,2}){4}$/i,
+  /^[0-9a-f]{1,4}([:.-])[0-9a-f]{1,4}\1[0-9a-f]{1,4}$/i,
+  /^[0-9a-f]{5,6}[:-][0-9a-f]{5,6}$/i,
+  /^[0-9a-f]{11,12}$/i,
+];
+
+/** Takes each spelling that Neutron stores. */
 export function parseMac(text: string): Mac | undefined {
-  const octets = /^[0-9a-f]{1,2}([:-][0-9a-f]{1,2}){5}$/i.test(text)
-    ? text.split(/[:-]/)
-    : /^[0-9a-f]{4}([.:-]?[0-9a-f]{4}){2}$/i.test(text) && text.match(/[0-9a-f]{2}/gi);
-  if (!octets) return undefined;
-  return octets.map((octet) => octet.toLowerCase().padStart(2, "0")).join(":") as Mac;
+  if (!MAC_FORMS.some((form) => form.test(text))) return undefined;
+  const words = text.toLowerCase().split(/[:.-]/);
+  const digits = words.map((word) => word.padStart(12 / words.length, "0")).join("");
+  return digits.match(/../g)?.join(":") as Mac;
+}
+
+/** A number from 0 to `most` as Python's `int` reads it: with spaces, a sign, underscores, and any script's digits. */
+export function parseNumber(text: string, most: number): number | undefined {
+  if (!/^\s*[+-]?\p{Nd}+(_\p{Nd}+)*\s*$/u.test(text)) return undefined;
+  const number = Number(withAsciiDigits(text).replaceAll("_", ""));
+  return number >= 0 && number <= most ? Math.abs(number) : undefined;
 }
 
 const OCTET = "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)";
@@ -32,20 +61,44 @@ const DOTTED_QUAD = new RegExp(`^${OCTET}(\\.${OCTET}){3}$`);
 
 export function parseIp(text: string): Ip | undefined {
   if (DOTTED_QUAD.test(text)) return text as Ip;
-  if (text.includes("%") || !ipaddr.IPv6.isValid(text)) return undefined;
-  return ipaddr.IPv6.parse(text).toRFC5952String() as Ip;
+  // ipaddr.js would take ::1.2.3.4 for ::ffff:1.2.3.4.
+  const hex = text.replace(/(?<=:)[\d.]+$/, (tail) =>
+    DOTTED_QUAD.test(tail) ? ipaddr.IPv4.parse(tail).toIPv4MappedAddress().toNormalizedString().slice(15) : tail,
+  );
+  if (!/^[0-9a-f:]+$/i.test(hex)) return undefined;
+  try {
+    return ipaddr.IPv6.parse(hex).toRFC5952String() as Ip;
+  } catch {
+    return undefined;
+  }
 }
 
-/** A bare address is a network of one. Host bits are cleared. */
+/** In a network, netaddr reads each octet as decimal, and takes those that are missing at the end for 0. */
+function parseShortIpv4(text: string): Ip | undefined {
+  const octets = text.split(".").map((octet) => parseNumber(octet, 255));
+  if (octets.length > 4 || octets.includes(undefined)) return undefined;
+  return [...octets, 0, 0, 0].slice(0, 4).join(".") as Ip;
+}
+
+/** A number, a netmask or a hostmask. */
+function parseLength(text: string, of: Ip): number | undefined {
+  if (!/[.:]/.test(text)) return parseNumber(text, width(of));
+  const mask = parseIp(text);
+  if (mask === undefined || familyOf(mask) !== familyOf(of)) return undefined;
+  const lengthOf = (bytes: number[]): number | null => ipaddr.fromByteArray(bytes).prefixLengthFromSubnetMask();
+  return lengthOf(bytesOf(mask)) ?? lengthOf(bytesOf(mask).map((byte) => byte ^ 0xff)) ?? undefined;
+}
+
+/** Takes each spelling that Neutron stores. A bare address is a network of one. Host bits are cleared. */
 export function parseCidr(text: string): Cidr | undefined {
   const [address = "", length, ...rest] = text.split("/");
-  const ip = parseIp(address);
+  const ip = parseIp(address) ?? parseShortIpv4(address);
   if (ip === undefined || rest.length > 0) return undefined;
-  if (length === undefined) return hostCidr(ip);
-  const bits = Number(length);
-  if (!/^\d{1,3}$/.test(length) || bits > width(ip)) return undefined;
-  const kind = familyOf(ip) === 4 ? ipaddr.IPv4 : ipaddr.IPv6;
-  return `${kind.networkAddressFromCIDR(`${ip}/${bits}`).toString()}/${bits}` as Cidr;
+  if (length === undefined || length === String(width(ip))) return hostCidr(ip);
+  const bits = parseLength(length, ip);
+  if (bits === undefined) return undefined;
+  const bytes = bytesOf(ip).map((byte, i) => byte & (0xff00 >> Math.min(Math.max(bits - 8 * i, 0), 8)));
+  return `${ipaddr.fromByteArray(bytes).toString()}/${bits}` as Cidr;
 }
 
 export function familyOf(address: Ip | Cidr): Family {

@@ -4,6 +4,7 @@ import type { HostSettings, LocalSegment, Protection, Role, Wiring } from "./hos
 import { isNetworkOwned, isTunnel } from "./host.js";
 import type { Binding, Port, SecurityGroup, Segment } from "./objects.js";
 import { remembered } from "./same.js";
+import { demandOf, fillsShare, groupShare, pairShare, type Demand } from "./share.js";
 import type { Uuid } from "./values.js";
 import { recordedSegment, type Vif } from "./vif.js";
 
@@ -79,26 +80,80 @@ export const remotesOf = remembered((group: SecurityGroup): readonly Uuid[] => [
   ...new Set(group.rules.flatMap(({ remote }) => ("id" in remote ? remote.id : []))),
 ]);
 
+interface Standing {
+  readonly stateful: boolean;
+  readonly demand?: Demand;
+  /** An address group that is yet to be described. */
+  readonly awaited?: Obstacle;
+}
+
 /** All that a group means to the decision on its ports. */
-export function standingOf(id: Uuid, cloud: Cloud): "stateful" | "stateless" | Obstacle {
+export function standingOf(id: Uuid, cloud: Cloud): Standing | Obstacle {
   const answer = cloud.groups.get(id);
   const group = lastGood(answer);
-  if (group === undefined) return lacking(`security group ${id}`, answer) ?? "stateful";
+  if (group === undefined) return lacking(`security group ${id}`, answer) ?? { stateful: true };
+  const demand = demandOf(group, cloud);
+  let awaited: Obstacle | undefined;
   for (const remote of remotesOf(group)) {
     const members = cloud.members.get(remote);
     const gap = lastGood(members) ? undefined : lacking(`the members of group ${remote}`, members);
-    if (gap) return gap;
+    if (gap && !demand.addresses.has(remote)) return gap;
+    // A tenant can fill an address group until the server fails on it. Such a group stands for no address.
+    if (gap?.kind === "unknown") awaited ??= gap;
   }
-  return group.stateful ? "stateful" : "stateless";
+  return { stateful: group.stateful, demand, awaited };
 }
 
 function protectionOf(port: Port, cloud: Cloud, { firewall }: HostSettings): Protection | Obstacle {
   if (!port.portSecurity || isNetworkOwned(port)) return "none";
   if (firewall.driver === "noop") return "anti-spoofing";
   if (!firewall.enabled) return "none";
-  const standings = port.groupIds.map((id) => standingOf(id, cloud));
-  const obstacle = standings.find((standing) => typeof standing !== "string");
-  return obstacle ?? (standings.length > 0 && !standings.includes("stateful") ? "stateless" : "stateful");
+  const standings: Standing[] = [];
+  for (const id of port.groupIds) {
+    const standing = standingOf(id, cloud);
+    if ("reason" in standing) return standing;
+    standings.push(standing);
+  }
+  const awaited = standings.find((standing) => standing.awaited)?.awaited;
+  // There is no end to the address groups that a port can name, so the wait for them ends with its share.
+  if (awaited && !fillsShare(standings.flatMap(({ demand }) => demand ?? []))) return awaited;
+  return standings.length > 0 && !standings.some(({ stateful }) => stateful) ? "stateless" : "stateful";
+}
+
+type Place = Pick<Wiring, "ofport" | "version" | "role" | "segment" | "protection">;
+
+function wiringOf(port: Port, { ofport, version, role, segment, protection }: Place, cloud: Cloud): Wiring {
+  const { id: portId, networkId, deviceOwner, mac, fixedIps } = port;
+  const groups = groupShare(protection === "stateful" || protection === "stateless" ? port.groupIds : [], cloud);
+  const pairs = protection === "anti-spoofing" ? pairShare(port) : undefined;
+  const { leftOut } = pairs ?? groups;
+  // Spelled out: V8 gives each object that is made by a spread a shape of its own, and every pass reads all of these.
+  return {
+    portId,
+    ofport,
+    version,
+    role,
+    networkId,
+    segment,
+    deviceOwner,
+    mac,
+    fixedIps,
+    addressPairs: (pairs ?? port).addressPairs,
+    protection,
+    groupIds: groups.groupIds,
+    curtailed: groups.curtailed,
+    leftOut: leftOut.length > 0 ? leftOut : undefined,
+  };
+}
+
+/**
+ * What a wired port has while an obstacle stands: the server's addresses, and those of its last groups that it still
+ * has. A port that is `changing` groups keeps them all, or it would lose packets until the new ones are known.
+ */
+export function interimWiring(last: Wiring, port: Port, changing: boolean, cloud: Cloud): Wiring {
+  const current = new Set(port.groupIds);
+  const groupIds = changing ? last.groupIds : last.groupIds.filter((id) => current.has(id));
+  return wiringOf({ ...port, groupIds }, last, cloud);
 }
 
 function versionOf(port: Port, host: string): string | undefined {
@@ -110,9 +165,9 @@ export function decide(vif: Vif, cloud: Cloud, settings: HostSettings): Verdict 
   if (vif.portId === undefined) return refused("its iface-id is not the id of a port");
   if (ofport === undefined) return refused(error ?? "the switch has not opened its device");
   const answer = cloud.ports.get(vif.portId);
+  if (lastGood(answer)?.adminUp === false) return refused("it is administratively down");
   if (answer?.kind !== "found") return lacking("the port", answer) ?? refused("the server knows no such port");
   const port = answer.value;
-  if (!port.adminUp) return refused("it is administratively down");
 
   const role = roleOf(port, settings.host);
   if (typeof role !== "string") return role;
@@ -127,25 +182,5 @@ export function decide(vif: Vif, cloud: Cloud, settings: HostSettings): Verdict 
   if ("reason" in segment) return segment;
   const protection = protectionOf(port, cloud, settings);
   if (typeof protection !== "string") return protection;
-
-  const { id: portId, networkId, deviceOwner, mac, fixedIps, addressPairs } = port;
-  const groupIds = protection === "stateful" || protection === "stateless" ? port.groupIds : [];
-  // Spelled out: V8 gives each object that is made by a spread a shape of its own, and every pass reads all of these.
-  return {
-    kind: "wire",
-    wiring: {
-      portId,
-      ofport,
-      version,
-      role,
-      networkId,
-      segment,
-      deviceOwner,
-      mac,
-      fixedIps,
-      addressPairs,
-      protection,
-      groupIds,
-    },
-  };
+  return { kind: "wire", wiring: wiringOf(port, { ofport, version, role, segment, protection }, cloud) };
 }

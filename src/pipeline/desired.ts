@@ -13,13 +13,17 @@ type Compiled = ReadonlyMap<object, readonly OwnedFlow[]>;
 interface Share {
   part: Part;
   flows: Compiled;
-  /** The flows that the switch has accepted, which are what an owner falls back to. */
+  /** The flows that the switch has accepted. */
   lastGood: Compiled;
+  /** Whether `flows` has been cut back after a refusal, which the switch is yet to accept. */
+  cutBack?: boolean;
 }
 
 const NO_FLOWS: Compiled = new Map();
 /** The one item of a part that has none. */
 const WHOLE = [{}];
+/** About as much work as one compilation. */
+const MOVES_PER_STEP = 20;
 
 function hasSameInputs(a: Part, b: Part): boolean {
   return a.compile === b.compile && same(a.inputs, b.inputs);
@@ -28,6 +32,17 @@ function hasSameInputs(a: Part, b: Part): boolean {
 function flowsOf({ owner, compile }: Part, inputs: readonly unknown[]): OwnedFlow[] {
   const flows = compile(...(inputs as never));
   return flows.map(({ bridge, table, key, actions, purpose }) => ({ bridge, table, key, actions, purpose, owner }));
+}
+
+/** The drops, and the flows whose match the switch has accepted before. They have today's actions, which may allow less. */
+function withoutNew({ flows, lastGood }: Share): Compiled {
+  const accepted = new Set([...lastGood.values()].flat().map(({ key }) => key));
+  return new Map(
+    Array.from(flows, ([item, own]) => {
+      const kept = own.filter(({ key, actions }) => accepted.has(key) || actions === "drop");
+      return [item, kept.length === own.length ? own : kept];
+    }),
+  );
 }
 
 function byRank(a: OwnedFlow, b: OwnedFlow): number {
@@ -101,18 +116,19 @@ export class Desired {
     const owners = new Set(parts.map(({ owner }) => owner));
     for (const [owner, share] of this.shares) {
       if (owners.has(owner)) continue;
-      this.replace(share, NO_FLOWS);
+      yield* this.replaceInSteps(share, NO_FLOWS);
       this.shares.delete(owner);
       this.troubles.delete(owner);
     }
   }
 
-  /** Takes an owner back to its last good flows, or to none if even those were refused. */
+  /** Takes an owner's new flows away, or all of them if even the rest were refused. What it has given up stays gone. */
   reject(owner: Owner, reason: string): void {
     const share = this.shares.get(owner);
     if (share === undefined) return;
-    if (share.flows === share.lastGood) share.lastGood = NO_FLOWS;
-    this.replace(share, share.lastGood);
+    const rest = share.cutBack || share.flows === share.lastGood ? NO_FLOWS : withoutNew(share);
+    this.replace(share, rest);
+    share.cutBack = true;
     this.troubles.set(owner, reason);
   }
 
@@ -126,39 +142,47 @@ export class Desired {
 
   /** Every bridge has accepted the flows as they are now. */
   confirm(): void {
-    for (const share of this.unconfirmed) share.lastGood = share.flows;
+    for (const share of this.unconfirmed) Object.assign(share, { lastGood: share.flows, cutBack: false });
     this.unconfirmed.clear();
   }
 
   private *compile(next: Part): Generator<void> {
     const { owner, inputs, items } = next;
     const share = this.shares.get(owner) ?? { part: next, flows: NO_FLOWS, lastGood: NO_FLOWS };
-    // The flows of an owner that is set aside stem from earlier inputs.
+    // An owner that is set aside lacks some of its flows.
     const known = items && !this.troubles.has(owner) && hasSameInputs(share.part, next) ? share.flows : NO_FLOWS;
     const compiled = new Map<object, readonly OwnedFlow[]>();
     let trouble: string | undefined;
-    try {
-      for (const item of items ?? WHOLE) {
-        const flows = known.get(item) ?? flowsOf(next, items ? [...inputs, item] : inputs);
-        compiled.set(item, flows);
-        if (!known.has(item)) yield;
+    for (const item of items ?? WHOLE) {
+      try {
+        compiled.set(item, known.get(item) ?? flowsOf(next, items ? [...inputs, item] : inputs));
+      } catch (error) {
+        if (!(error instanceof RangeError)) throw error;
+        trouble ??= error.message;
       }
-    } catch (error) {
-      if (!(error instanceof RangeError)) throw error;
-      trouble = error.message;
+      if (!known.has(item)) yield;
     }
-    this.shares.set(owner, Object.assign(share, { part: next }));
+    this.shares.set(owner, Object.assign(share, { part: next, cutBack: false }));
     if (trouble === undefined) this.troubles.delete(owner);
     else this.troubles.set(owner, trouble);
-    this.replace(share, trouble === undefined ? compiled : share.lastGood);
+    yield* this.replaceInSteps(share, trouble === undefined || items ? compiled : share.lastGood);
   }
 
   private replace(share: Share, compiled: Compiled): void {
+    Array.from(this.replaceInSteps(share, compiled));
+  }
+
+  private *replaceInSteps(share: Share, compiled: Compiled): Generator<void> {
+    let moved = 0;
     for (const [item, flows] of share.flows) {
-      if (compiled.get(item) !== flows) for (const flow of flows) this.bridge(flow.bridge).remove(flow);
+      if (compiled.get(item) === flows) continue;
+      for (const flow of flows) this.bridge(flow.bridge).remove(flow);
+      if (++moved % MOVES_PER_STEP === 0) yield;
     }
     for (const [item, flows] of compiled) {
-      if (share.flows.get(item) !== flows) for (const flow of flows) this.bridge(flow.bridge).add(flow);
+      if (share.flows.get(item) === flows) continue;
+      for (const flow of flows) this.bridge(flow.bridge).add(flow);
+      if (++moved % MOVES_PER_STEP === 0) yield;
     }
     share.flows = compiled;
     this.unconfirmed.add(share);

@@ -5,7 +5,7 @@
 import type { FirewallSettings } from "../config/settings.js";
 import type { Wiring } from "../model/host.js";
 import type { Direction } from "../model/objects.js";
-import { literal, parseCidr, type Family } from "../model/values.js";
+import { literal, parseCidr, type Family, type Uuid } from "../model/values.js";
 import { commit, resubmit, set, setWide, track, type Action } from "../openflow/actions.js";
 import type { Flow, Match } from "../openflow/flow.js";
 import {
@@ -49,6 +49,11 @@ export function dhcpMatch(family: Family, from: "client" | "server"): Match {
   const ports = DHCP_PORTS[family];
   const to = from === "client" ? "server" : "client";
   return { ...ipMatch(family), nw_proto: Protocol.udp, tp_src: ports[from], tp_dst: ports[to] };
+}
+
+/** A packet that the rules of this direction judge, by its own header or its opener's. */
+export function rulesOf(direction: Direction): Match {
+  return { [Reg.check]: { value: Check[direction], mask: Check[direction] } };
 }
 
 function judge(side: Direction, check: number): Action[] {
@@ -124,14 +129,34 @@ export function compileFirewall(bridge: string, { permittedEthertypes }: Firewal
   ];
 }
 
+function tryGroups(ids: readonly Uuid[]): Action[] {
+  return ids.flatMap((id) => [setWide(Reg.group, id), resubmit(Int.remotes)]);
+}
+
+export function tryRemotes(ids: readonly Uuid[]): Action[] {
+  return ids.flatMap((id) => [setWide(Reg.remote, id), resubmit(Int.members)]);
+}
+
+/** A group's own flow tries all of its remote groups, so for a group that is curtailed the port's flow does the work. */
+function tryShare(groupIds: readonly Uuid[], curtailed: ReadonlyMap<Uuid, readonly Uuid[]>): Action[] {
+  const inline = [...curtailed].flatMap(([id, remotes]) => [
+    setWide(Reg.group, id),
+    resubmit(Int.rules),
+    ...(remotes.length > 0 ? [...tryRemotes(remotes), setWide(Reg.remote, 0)] : []),
+  ]);
+  return [setWide(Reg.remote, 0), ...inline, ...tryGroups(groupIds.filter((id) => !curtailed.has(id)))];
+}
+
 /** Ties a port to its groups. Without a group no rule is tried, and only the exceptions pass. */
 export function compileFilter(bridge: string, port: Wiring): Flow[] {
   const flow = flowsFor(bridge, "apply the port's security groups");
+  const { groupIds, curtailed } = port;
   const match = { [Reg.port]: port.ofport };
-  const tryEach = port.groupIds.flatMap((id) => [setWide(Reg.group, id), resubmit(Int.remotes)]);
+  const tries = curtailed
+    ? DIRECTIONS.map((side) =>
+        flow(Int.groups, 10, { ...match, ...rulesOf(side) }, tryShare(groupIds, curtailed[side])),
+      )
+    : [flow(Int.groups, 10, match, tryGroups(groupIds))];
   const untracked = port.protection === "stateless" ? DIRECTIONS : [];
-  return [
-    flow(Int.groups, 10, match, tryEach),
-    ...untracked.map((side) => flow(SIDES[side].start, 50, match, judge(side, Check[side]))),
-  ];
+  return [...tries, ...untracked.map((side) => flow(SIDES[side].start, 50, match, judge(side, Check[side])))];
 }

@@ -1,13 +1,14 @@
 // Rules and members. A port names its groups, a group names its remote groups, and each is looked up with its id in a
 // register. So flows grow as ports + rules + members, each has one owner, and no number is ever allocated.
 import { lastGood } from "../model/cloud.js";
-import type { Host, LocalNetwork } from "../model/host.js";
+import type { Host, LocalNetwork, Wiring } from "../model/host.js";
 import type { Direction, Member, Rule, SecurityGroup } from "../model/objects.js";
 import { remembered } from "../model/same.js";
+import { MOST_REMOTES, remotesBy } from "../model/share.js";
 import { familyOf, type Cidr, type Family, type Mac, type Uuid } from "../model/values.js";
 import { resubmit, set, setWide } from "../openflow/actions.js";
 import { addressMatch, flowsFor, ipMatch, portRange, Protocol, type Flow, type Match } from "../openflow/flow.js";
-import { ALLOWED, DIRECTIONS } from "./firewall.js";
+import { ALLOWED, DIRECTIONS, rulesOf, tryRemotes } from "./firewall.js";
 import { partOfEach, type Owner, type Part } from "./part.js";
 import { Check, Int, Reg } from "./tables.js";
 
@@ -24,8 +25,6 @@ interface RemoteSet {
   readonly family: Family;
 }
 
-/** The switch gives up on a packet after 4,096 resubmits, and a packet between local ports meets two filters. */
-const MOST_REMOTES = 900;
 const UNDECIDED = { [Reg.allowedBy]: 0 };
 
 /** What `Reg.allowedBy` holds once this rule has matched. */
@@ -65,12 +64,6 @@ function services({ family, protocol, min, max }: Rule, view: View): Match[] {
   return [...recorded, ...replies, { ...portless, nw_proto: family === 4 ? Protocol.icmp : Protocol.icmpv6 }];
 }
 
-/** The other family's ICMP has no type for the switch to match, and the rule would widen if it were left out. */
-function canMatch({ family, protocol, min, remote }: Rule): boolean {
-  if (remote.kind === "prefix" && familyOf(remote.cidr) !== family) return false;
-  return min === undefined || protocol !== (family === 4 ? Protocol.icmpv6 : Protocol.icmp);
-}
-
 function compileRule(bridge: string, group: GroupTraits, rule: Rule): Flow[] {
   const { direction, remote } = rule;
   const flow = flowsFor(bridge, `rule ${rule.id}`);
@@ -90,21 +83,14 @@ function compileRule(bridge: string, group: GroupTraits, rule: Rule): Flow[] {
 function compileDispatch(bridge: string, group: SecurityGroup): Flow[] {
   const flow = flowsFor(bridge, "try the group's plain rules, then those of each remote group");
   return DIRECTIONS.map((direction) => {
-    const ids = new Set(remoteSetsOf(group).flatMap((remote) => (remote.direction === direction ? remote.id : [])));
-    if (ids.size > MOST_REMOTES) throw new RangeError(`its ${direction} rules name over ${MOST_REMOTES} remote groups`);
-    const perRemote = [...ids].flatMap((id) => [setWide(Reg.remote, id), resubmit(Int.members)]);
-    const match = {
-      ...UNDECIDED,
-      [Reg.group]: group.id,
-      [Reg.check]: { value: Check[direction], mask: Check[direction] },
-    };
+    const perRemote = tryRemotes(remotesBy(group)[direction].slice(0, MOST_REMOTES));
+    const match = { ...UNDECIDED, [Reg.group]: group.id, ...rulesOf(direction) };
     return flow(Int.remotes, 10, match, [setWide(Reg.remote, 0), resubmit(Int.rules), ...perRemote]);
   });
 }
 
 function compileGroupItem(bridge: string, traits: GroupTraits, item: SecurityGroup | Rule): Flow[] {
-  if ("rules" in item) return compileDispatch(bridge, item);
-  return canMatch(item) ? compileRule(bridge, traits, item) : [];
+  return "rules" in item ? compileDispatch(bridge, item) : compileRule(bridge, traits, item);
 }
 
 function groupPart(bridge: string, group: SecurityGroup): Part {
@@ -134,33 +120,43 @@ function membersOwner({ id, direction, family }: RemoteSet): Owner {
   return `members/${id}/${direction}/ipv${family}`;
 }
 
-const remoteSetsOf = remembered((group: SecurityGroup): readonly RemoteSet[] => {
+/** Those that the group's own flow tries. */
+const remoteSetsOf = remembered((group: SecurityGroup): ReadonlyMap<Owner, RemoteSet> => {
+  const beyond = (side: Direction): Set<Uuid> => new Set(remotesBy(group)[side].slice(MOST_REMOTES));
+  const excess = { ingress: beyond("ingress"), egress: beyond("egress") };
   const all = group.rules.flatMap(({ remote, direction, family }) =>
-    "id" in remote ? { id: remote.id, direction, family } : [],
+    "id" in remote && !excess[direction].has(remote.id) ? { id: remote.id, direction, family } : [],
   );
-  return [...new Map(all.map((remote) => [membersOwner(remote), remote])).values()];
+  return new Map(all.map((remote) => [membersOwner(remote), remote]));
 });
 
-const groupIdsOn = remembered(({ ports }: LocalNetwork): Uuid[] => [
-  ...new Set(ports.flatMap((port) => port.groupIds)),
+/** The network's groups. Those of a port that is curtailed are listed with that port. */
+const usersOn = remembered(({ ports }: LocalNetwork): Pick<Wiring, "groupIds" | "curtailed">[] => [
+  { groupIds: [...new Set(ports.flatMap((port) => (port.curtailed ? [] : port.groupIds)))] },
+  ...ports.filter((port) => port.curtailed),
 ]);
 
 /** The owners whose flows a port in this group relies on. */
 export function groupOwners({ cloud }: Host, id: Uuid): Owner[] {
   const group = lastGood(cloud.groups.get(id));
-  return [groupOwner(id), ...(group ? remoteSetsOf(group).map(membersOwner) : [])];
+  return [groupOwner(id), ...(group ? remoteSetsOf(group).keys() : [])];
 }
 
 export function securityGroupParts({ cloud, networks, settings }: Host): Part[] {
   const bridge = settings.bridges.integration;
-  const ids = new Set(networks.flatMap((network) => groupIdsOn(network)));
-  const groups = [...ids].flatMap((id) => lastGood(cloud.groups.get(id)) ?? []);
-  const remotes = new Map(
-    groups.flatMap((group) => remoteSetsOf(group)).map((remote) => [membersOwner(remote), remote]),
-  );
+  const groups = new Set<SecurityGroup>();
+  const remotes = new Map<Owner, RemoteSet>();
+  for (const { groupIds, curtailed } of networks.flatMap((network) => usersOn(network))) {
+    for (const group of groupIds.flatMap((id) => lastGood(cloud.groups.get(id)) ?? [])) {
+      groups.add(group);
+      for (const [owner, remote] of remoteSetsOf(group)) {
+        if (curtailed?.[remote.direction].get(group.id)?.includes(remote.id) ?? true) remotes.set(owner, remote);
+      }
+    }
+  }
   return [
-    ...groups.map((group) => groupPart(bridge, group)),
-    ...[...remotes].map(([owner, remote]) =>
+    ...Array.from(groups, (group) => groupPart(bridge, group)),
+    ...Array.from(remotes, ([owner, remote]) =>
       partOfEach(owner, lastGood(cloud.members.get(remote.id)) ?? [], compileMember, bridge, remote),
     ),
   ];

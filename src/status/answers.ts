@@ -107,7 +107,7 @@ class Answers {
   private ports(name: string | undefined): PortStatus[] {
     const { phase, planner } = this.agent;
     const plugs = name === undefined ? planner.plugs : findPlugs(this.agent, name);
-    return plugs.map((plug) => portStatusOf(plug, phase)).sort((a, b) => a.id.localeCompare(b.id));
+    return plugs.map((plug) => portStatusOf(plug, phase, planner.cloud)).sort((a, b) => a.id.localeCompare(b.id));
   }
 
   /** Each resync costs the server a pull of everything. */

@@ -1,7 +1,8 @@
 // The agent's ports, as operators and pluggers ask about them.
 import type { Agent, Phase } from "../agent/agent.js";
 import { stateOf, type Plug } from "../agent/readiness.js";
-import { lastGood } from "../model/cloud.js";
+import { lastGood, type Cloud } from "../model/cloud.js";
+import { leftOutOf } from "../model/left-out.js";
 import { liveTag } from "../model/vif.js";
 import { Exit, Failure } from "./protocol.js";
 import type { PortStatus, PortWait } from "./shapes.js";
@@ -53,7 +54,7 @@ export function findPlug(agent: Agent, name: string): Plug {
   throw new Failure(Exit.mistake, `${name} fits ${ids.length} ports, such as ${ids.slice(0, 2).join(" and ")}.`);
 }
 
-export function portStatusOf(plug: Plug, phase: Phase): PortStatus {
+export function portStatusOf(plug: Plug, phase: Phase, cloud: Cloud): PortStatus {
   const { vif, wiring, network } = plug;
   const port = wiring ?? lastGood(plug.answer);
   const segment = wiring?.segment;
@@ -79,6 +80,7 @@ export function portStatusOf(plug: Plug, phase: Phase): PortStatus {
     addressPairs: port?.addressPairs.map(({ mac, cidr }) => ({ mac, cidr })) ?? [],
     protection: wiring?.protection ?? null,
     groups: port?.groupIds ?? [],
+    leftOut: leftOutOf(plug.answer, wiring, cloud),
   };
 }
 

@@ -65,6 +65,8 @@ export interface PortStatus {
   readonly addressPairs: readonly { readonly mac: string; readonly cidr: string }[];
   readonly protection: "stateful" | "stateless" | "anti-spoofing" | "none" | null;
   readonly groups: readonly string[];
+  /** The parts of the port, its groups and its QoS policy that cannot be used. The port runs without them. */
+  readonly leftOut: readonly { readonly what: string; readonly reason: string }[];
 }
 
 export interface PortWait {

@@ -3,6 +3,8 @@ import { columns, count, duration } from "../terminal.js";
 
 const STATES = ["up", "installed", "wired", "wiring", "unwired"] as const;
 const MOST_SET_ASIDE = 5;
+/** A column is as wide as its widest cell. */
+const MOST_GROUPS = 10;
 
 export function describePhase({ phase, reason }: Pick<Status, "phase" | "reason">): string {
   return phase === "in-sync" ? "in sync" : `${phase.replaceAll("-", " ")}: ${reason ?? ""}`;
@@ -79,6 +81,11 @@ function describeSegment({ segment }: PortStatus): string | undefined {
   return `${type}${segmentationId === null ? "" : ` ${segmentationId}`}${physnet === null ? "" : ` on ${physnet}`}`;
 }
 
+/** After an upgrade the command may ask an agent that is too old to say. */
+function leftOutOf({ leftOut = [] }: Partial<PortStatus>): PortStatus["leftOut"] {
+  return leftOut;
+}
+
 export function renderPorts(ports: readonly PortStatus[]): string[] {
   if (ports.length === 0) return ["No Neutron port is plugged on this host."];
   const short = (id: string): string => id.slice(0, 8);
@@ -87,10 +94,18 @@ export function renderPorts(ports: readonly PortStatus[]): string[] {
     port.addresses[0] ?? "-",
     [short(port.networkId ?? "-"), describeSegment(port)].join(" ").trim(),
     String(port.localVlan ?? "-"),
-    port.groups.map(short).join() || "-",
+    port.groups
+      .slice(0, MOST_GROUPS)
+      .map(short)
+      .concat(port.groups.length > MOST_GROUPS ? "..." : [])
+      .join() || "-",
     port.reason === null ? port.state : `${port.state}: ${port.reason}`,
   ]);
-  return columns([["PORT", "ADDRESS", "NETWORK", "LOCAL VLAN", "GROUPS", "STATE"], ...rows]);
+  const leftOut = ports.flatMap((port) => leftOutOf(port).map(({ what, reason }) => [port.id, what, reason]));
+  return [
+    ...columns([["PORT", "ADDRESS", "NETWORK", "LOCAL VLAN", "GROUPS", "STATE"], ...rows]),
+    ...section(leftOut.length > 0 ? columns([["PORT", "LEFT OUT", "WHY"], ...leftOut]) : []),
+  ];
 }
 
 const PROTECTIONS = {
@@ -115,6 +130,7 @@ export function renderPort(port: PortStatus): string[] {
     ["Pairs", port.addressPairs.map(({ mac, cidr }) => `${cidr} at ${mac}`).join(", ")],
     ["Filter", port.protection && PROTECTIONS[port.protection]],
     ["Groups", port.groups.join(", ")],
+    ...leftOutOf(port).map(({ what, reason }): [string, string] => ["Left out", `${what}: ${reason}`]),
   ];
   return columns(facts.flatMap(([name, value]) => (value ? [[name, String(value)]] : [])));
 }

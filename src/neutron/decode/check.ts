@@ -1,6 +1,6 @@
 // The checks that all decoders share.
 import * as z from "zod";
-import type { Answer } from "../../model/cloud.js";
+import type { Answer, LeftOut } from "../../model/cloud.js";
 import { parseCidr, parseIp, parseMac, parseUuid } from "../../model/values.js";
 
 export type Decoded<T> = Exclude<Answer<T>, { kind: "absent" }>;
@@ -13,6 +13,20 @@ export function check<T>(schema: z.ZodType<T>, input: unknown): Decoded<T> {
   const path = issue?.path.map(String).filter((step) => step !== DATA) ?? [];
   const reason = [path.join("."), issue?.message].filter(Boolean).join(": ");
   return { kind: "unreadable", reason: reason.replace(/[^ -~]/g, "?").slice(0, 200) };
+}
+
+export function found<T>(value: T, leftOut: readonly LeftOut[]): Decoded<T> {
+  return leftOut.length === 0 ? { kind: "found", value } : { kind: "found", value, leftOut };
+}
+
+/** The items that can be read. Each of the others is added to `leftOut`. */
+export function usable<T>(what: string, schema: z.ZodType<T>, items: readonly unknown[], leftOut: LeftOut[]): T[] {
+  return items.flatMap((item) => {
+    const checked = check(schema, item);
+    if (checked.kind === "found") return [checked.value];
+    leftOut.push({ what, reason: checked.reason });
+    return [];
+  });
 }
 
 /** Text that must pass one of the model's parsers. */
@@ -42,6 +56,9 @@ export function list<T>(item: z.ZodType<T>): z.ZodType<T[]> {
     .nullable()
     .transform((items) => items ?? []);
 }
+
+/** A list whose items stand or fall one by one. */
+export const parts = list(z.unknown());
 
 export const DATA = "versioned_object.data";
 

@@ -1,6 +1,8 @@
 import * as z from "zod";
+import type { LeftOut } from "../../model/cloud.js";
 import type { Network, Segment, TunnelType } from "../../model/objects.js";
-import { check, compact, type Decoded, list, optional, sortedBy, uuid, versioned } from "./check.js";
+import type { Uuid } from "../../model/values.js";
+import { check, compact, type Decoded, found, list, optional, sortedBy, usable, uuid, versioned } from "./check.js";
 import type { Fields } from "./primitive.js";
 
 export const LARGEST_TUNNEL_ID: Readonly<Record<TunnelType, number>> = {
@@ -33,17 +35,25 @@ export const segment: z.ZodType<Segment> = versioned(
   return z.NEVER;
 });
 
-const network = z
-  .object({ id: uuid, revision_number: z.int(), qos_policy_id: optional(uuid), segments: list(segment) })
-  .transform((fields): Network =>
-    compact({
-      id: fields.id,
-      revision: fields.revision_number,
-      qosPolicyId: fields.qos_policy_id,
-      segments: sortedBy(fields.segments, (each) => JSON.stringify(each)),
-    }),
-  );
+export function policyIdOf(field: unknown, leftOut: LeftOut[]): Uuid | undefined {
+  return usable("its QoS policy", optional(uuid), [field], leftOut)[0];
+}
+
+const network = z.object({
+  id: uuid,
+  revision_number: z.int(),
+  qos_policy_id: z.unknown().optional(),
+  segments: list(segment),
+});
 
 export function decodeNetwork(fields: Fields): Decoded<Network> {
-  return check(network, fields);
+  const checked = check(network, fields);
+  if (checked.kind === "unreadable") return { kind: "unreadable", reason: checked.reason };
+  const { id, revision_number: revision, qos_policy_id: policy, segments } = checked.value;
+  const leftOut: LeftOut[] = [];
+  const qosPolicyId = policyIdOf(policy, leftOut);
+  return found(
+    compact({ id, revision, qosPolicyId, segments: sortedBy(segments, (it) => JSON.stringify(it)) }),
+    leftOut,
+  );
 }

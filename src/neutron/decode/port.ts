@@ -1,15 +1,19 @@
 import * as z from "zod";
-import type { Binding, Member, Port } from "../../model/objects.js";
+import type { LeftOut } from "../../model/cloud.js";
+import type { AddressPair, Binding, FixedIp, Member, Port } from "../../model/objects.js";
 import { hostCidr, isEverywhere, type Uuid } from "../../model/values.js";
 import * as is from "./check.js";
-import { check, compact, type Decoded, isRecord, list, optional, sortedBy, versioned } from "./check.js";
-import { segment } from "./network.js";
+import { check, compact, type Decoded, found, isRecord, list, optional, sortedBy, usable, versioned } from "./check.js";
+import { policyIdOf, segment } from "./network.js";
 import { type Fields, fieldsOf, itemsOf, uuidOf } from "./primitive.js";
 
-/** A free-form dict travels as JSON text. */
+const STRING_OR_NOT_FINITE = /("(?:[^"\\]|\\.)*")|NaN|-?Infinity/g;
+
+/** A free-form dict travels as Python's JSON text, which has numbers that JSON lacks. */
 function parseDict(text: string): Fields | undefined {
   try {
-    const dict: unknown = JSON.parse(text || "null") ?? {};
+    const json = text.replace(STRING_OR_NOT_FINITE, (word, string?: string) => string ?? `"${word}"`);
+    const dict: unknown = JSON.parse(json || "null") ?? {};
     return isRecord(dict) ? dict : undefined;
   } catch {
     return undefined;
@@ -38,17 +42,23 @@ const binding = versioned(
 
 const distributedBinding = versioned(z.object({ host: z.string(), status: z.string(), vif_type: z.string() }));
 const level = versioned(z.object({ host: z.string(), level: z.int(), segment: optional(segment) }));
-const addresses = z.object({
-  fixed_ips: list(versioned(z.object({ subnet_id: is.uuid, ip_address: is.ip }))),
-  allowed_address_pairs: list(versioned(z.object({ mac_address: is.mac, ip_address: is.cidr }))),
-  security_group_ids: list(is.uuid),
-});
+const addresses = z.object({ fixed_ips: is.parts, allowed_address_pairs: is.parts, security_group_ids: is.parts });
+const fixedIp = versioned(z.object({ subnet_id: is.uuid, ip_address: is.ip })).transform((fields): FixedIp => ({
+  subnetId: fields.subnet_id,
+  ip: fields.ip_address,
+}));
+const pair = versioned(z.object({ mac_address: is.mac, ip_address: is.cidr })).transform((fields): AddressPair => ({
+  mac: fields.mac_address,
+  cidr: fields.ip_address,
+}));
 
-function addressesOf(fields: z.infer<typeof addresses>): Pick<Port, "groupIds" | "fixedIps" | "addressPairs"> {
-  const fixedIps = fields.fixed_ips.map((each) => ({ subnetId: each.subnet_id, ip: each.ip_address }));
-  const pairs = fields.allowed_address_pairs.map((each) => ({ mac: each.mac_address, cidr: each.ip_address }));
+type Addresses = Pick<Port, "groupIds" | "fixedIps" | "addressPairs">;
+
+function addressesOf(fields: z.infer<typeof addresses>, leftOut: LeftOut[]): Addresses {
+  const fixedIps = usable("a fixed IP", fixedIp, fields.fixed_ips, leftOut);
+  const pairs = usable("an address pair", pair, fields.allowed_address_pairs, leftOut);
   return {
-    groupIds: [...new Set(fields.security_group_ids)].sort(),
+    groupIds: [...new Set(usable("a security group", is.uuid, fields.security_group_ids, leftOut))].sort(),
     fixedIps: sortedBy(fixedIps, (each) => each.ip),
     addressPairs: sortedBy(pairs, (each) => each.cidr + each.mac),
   };
@@ -64,7 +74,7 @@ const portFields = addresses.extend({
   device_owner: z.string(),
   device_id: optional(z.string()),
   security: optional(versioned(z.object({ port_security_enabled: z.boolean() }))),
-  qos_policy_id: optional(is.uuid),
+  qos_policy_id: z.unknown().optional(),
   bindings: list(binding),
   distributed_bindings: optional(list(distributedBinding)),
   binding_levels: list(level),
@@ -75,7 +85,7 @@ function segmentsByHost(levels: readonly z.infer<typeof level>[]): Port["segment
   return new Map([...highest].flatMap(([host, found]) => (found === undefined ? [] : [[host, found] as const])));
 }
 
-const port = portFields.transform((fields): Port => {
+function portOf(fields: z.infer<typeof portFields>, leftOut: LeftOut[]): Port {
   const distributed = (fields.distributed_bindings ?? []).map(({ vif_type, ...rest }) => ({
     ...rest,
     vifType: vif_type,
@@ -89,17 +99,38 @@ const port = portFields.transform((fields): Port => {
     status: fields.status,
     deviceOwner: fields.device_owner,
     deviceId: fields.device_id === "" ? undefined : fields.device_id,
-    ...addressesOf(fields),
+    ...addressesOf(fields, leftOut),
     portSecurity: fields.security?.port_security_enabled ?? true,
-    qosPolicyId: fields.qos_policy_id,
+    qosPolicyId: policyIdOf(fields.qos_policy_id, leftOut),
     bindings: sortedBy(fields.bindings, (each) => each.host),
     distributedBindings: sortedBy(distributed, (each) => each.host),
     segments: segmentsByHost(fields.binding_levels),
   });
-});
+}
 
-export function decodePort(fields: Fields): Decoded<Port> {
-  return check(port, fields);
+/** `before`, less whatever a record that cannot be read as a whole no longer allows. */
+function withdrawn(before: Port, fields: Fields): Port {
+  const listed = check(addresses, fields);
+  const now = listed.kind === "found" ? addressesOf(listed.value, []) : before;
+  const kept = <T>(old: readonly T[], current: readonly T[]): T[] => {
+    const texts = new Set(current.map((item) => JSON.stringify(item)));
+    return old.filter((item) => texts.has(JSON.stringify(item)));
+  };
+  return {
+    ...before,
+    adminUp: before.adminUp && fields.admin_state_up !== false,
+    groupIds: kept(before.groupIds, now.groupIds),
+    fixedIps: kept(before.fixedIps, now.fixedIps),
+    addressPairs: kept(before.addressPairs, now.addressPairs),
+  };
+}
+
+export function decodePort(fields: Fields, before?: Port): Decoded<Port> {
+  const checked = check(portFields, fields);
+  if (checked.kind === "unreadable")
+    return { kind: "unreadable", reason: checked.reason, ...(before && { last: withdrawn(before, fields) }) };
+  const leftOut: LeftOut[] = [];
+  return found(portOf(checked.value, leftOut), leftOut);
 }
 
 /** All that a port means to the rules that name its groups. */
@@ -108,16 +139,17 @@ export interface Membership {
   readonly members: readonly Member[];
 }
 
-export function membershipOf(port: Pick<Port, "groupIds" | "fixedIps" | "addressPairs">): Membership {
+export function membershipOf(port: Addresses): Membership {
   const fixed = port.fixedIps.map(({ ip }) => ({ cidr: hostCidr(ip) }));
   const pairs = port.addressPairs.map(({ cidr, mac }) => (isEverywhere(cidr) ? { cidr, mac } : { cidr }));
   return { groupIds: port.groupIds, members: [...fixed, ...pairs] };
 }
 
-const membership = addresses.transform((fields) => membershipOf(addressesOf(fields)));
-
 export function decodeMembership(fields: Fields): Decoded<Membership> {
-  return check(membership, fields);
+  const checked = check(addresses, fields);
+  if (checked.kind === "unreadable") return { kind: "unreadable", reason: checked.reason };
+  const leftOut: LeftOut[] = [];
+  return found(membershipOf(addressesOf(checked.value, leftOut)), leftOut);
 }
 
 /** A cheap look at a port that is not decoded. */

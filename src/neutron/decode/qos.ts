@@ -1,6 +1,7 @@
 import * as z from "zod";
+import type { LeftOut } from "../../model/cloud.js";
 import type { QosPolicy, QosRule } from "../../model/objects.js";
-import { check, DATA, type Decoded, list, optional, sortedBy, uuid } from "./check.js";
+import { check, DATA, type Decoded, found, optional, parts, sortedBy, usable, uuid } from "./check.js";
 import type { Fields } from "./primitive.js";
 
 const NAME = "versioned_object.name";
@@ -45,14 +46,12 @@ const rule = z.discriminatedUnion(NAME, [
   ),
 ]);
 
-const policy = z.object({ id: uuid, rules: list(rule) }).transform(({ id, rules }): QosPolicy => ({
-  id,
-  rules: sortedBy(
-    rules.flatMap((each) => each[DATA]),
-    (each) => JSON.stringify(each),
-  ),
-}));
+const policy = z.object({ id: uuid, rules: parts });
 
 export function decodeQosPolicy(fields: Fields): Decoded<QosPolicy> {
-  return check(policy, fields);
+  const checked = check(policy, fields);
+  if (checked.kind === "unreadable") return { kind: "unreadable", reason: checked.reason };
+  const leftOut: LeftOut[] = [];
+  const rules = usable("a rule", rule, checked.value.rules, leftOut).flatMap((each) => each[DATA]);
+  return found({ id: checked.value.id, rules: sortedBy(rules, (each) => JSON.stringify(each)) }, leftOut);
 }

@@ -1,15 +1,30 @@
 import * as z from "zod";
+import type { LeftOut } from "../../model/cloud.js";
 import type { Member, Remote, Rule } from "../../model/objects.js";
-import { type Family, familyOf, isEverywhere } from "../../model/values.js";
-import { check, cidr, compact, type Decoded, list, optional, parsed, uuid, versioned } from "./check.js";
-import { type Fields, type Primitive, primitive } from "./primitive.js";
+import { MOST_ADDRESSES } from "../../model/share.js";
+import { type Cidr, type Family, familyOf, isEverywhere, parseCidr, parseNumber } from "../../model/values.js";
+import {
+  check,
+  cidr,
+  compact,
+  type Decoded,
+  found,
+  list,
+  optional,
+  parsed,
+  parts,
+  usable,
+  uuid,
+  versioned,
+} from "./check.js";
+import { type Fields, fieldsOf, type Primitive, primitive } from "./primitive.js";
 
-const ICMPV6 = 58;
+const [ICMP, ICMPV6] = [1, 58];
 const PROTOCOLS: ReadonlyMap<string, number> = new Map(
   Object.entries({
     hopopt: 0,
     ip: 0,
-    icmp: 1,
+    icmp: ICMP,
     igmp: 2,
     ipip: 4,
     tcp: 6,
@@ -36,8 +51,8 @@ const PROTOCOLS: ReadonlyMap<string, number> = new Map(
 );
 
 const protocol = parsed("a protocol", (text) => {
-  const number = /^\d{1,3}$/.test(text) ? Number(text) : PROTOCOLS.get(text.toLowerCase());
-  return number === undefined || number > 255 ? undefined : { name: text.toLowerCase(), number };
+  const number = parseNumber(text, 255) ?? PROTOCOLS.get(text.toLowerCase());
+  return number === undefined ? undefined : { name: text.toLowerCase(), number };
 });
 const portNumber = optional(z.int().min(0).max(65535));
 
@@ -61,21 +76,31 @@ function remoteOf(fields: z.infer<typeof ruleFields>): Remote {
   return prefix === undefined || isEverywhere(prefix) ? { kind: "any" } : { kind: "prefix", cidr: prefix };
 }
 
+/** Why no flow can stand for the rule. */
+function flawOf({ family, protocol, min, max, remote }: Rule): string | undefined {
+  if (remote.kind === "prefix" && familyOf(remote.cidr) !== family)
+    return `${remote.cidr} is not an IPv${family} prefix`;
+  if (min === undefined) return undefined;
+  if (protocol !== ICMP && protocol !== ICMPV6)
+    return max && min > max ? `${min}-${max} is not a range of ports` : undefined;
+  if (protocol !== (family === 4 ? ICMP : ICMPV6)) return `protocol ${protocol} has no ICMP types in IPv${family}`;
+  return Math.max(min, max ?? 0) > 255 ? "an ICMP type or code is at most 255" : undefined;
+}
+
 const rule = ruleFields.transform((fields, context): Rule => {
   const family: Family = fields.ethertype === "IPv4" ? 4 : 6;
-  const remote = remoteOf(fields);
-  if (remote.kind === "prefix" && familyOf(remote.cidr) !== family) {
-    context.addIssue(`${remote.cidr} is not an ${fields.ethertype} prefix`);
-  }
-  return compact({
+  const value = compact({
     id: fields.id,
     direction: fields.direction,
     family,
     protocol: family === 6 && fields.protocol?.name === "icmp" ? ICMPV6 : fields.protocol?.number,
     min: fields.port_range_min,
     max: fields.port_range_max,
-    remote,
+    remote: remoteOf(fields),
   });
+  const flaw = flawOf(value);
+  if (flaw !== undefined) context.addIssue(flaw);
+  return value;
 });
 
 export function decodeRule(fields: Fields): Decoded<Rule> {
@@ -89,12 +114,31 @@ export function decodeGroup(fields: Fields): Decoded<{ stateful: boolean; rules:
   return check(group, fields);
 }
 
-const addressGroup = z
-  .object({ addresses: list(versioned(z.object({ address: cidr }))) })
-  .transform(({ addresses }) =>
-    [...new Set(addresses.map((each) => each.address))].sort().map((each) => ({ cidr: each })),
-  );
+const addressGroup = z.object({ addresses: parts });
+const association = versioned(z.object({ address: cidr }));
 
-export function decodeAddressGroup(fields: Fields): Decoded<readonly Member[]> {
-  return check(addressGroup, fields);
+/** It may have tens of thousands of addresses. Those of `before` keep their objects, and with them their flows. */
+export function decodeAddressGroup(fields: Fields, before: readonly Member[] = []): Decoded<readonly Member[]> {
+  const checked = check(addressGroup, fields);
+  if (checked.kind === "unreadable") return { kind: "unreadable", reason: checked.reason };
+  const known = new Map<string, Member>();
+  for (const member of before) known.set(member.cidr, member);
+  const leftOut: LeftOut[] = [];
+  const all = new Set<Cidr>();
+  for (const raw of checked.value.addresses) {
+    const text = fieldsOf(raw)?.address;
+    const quick = typeof text === "string" ? (known.get(text)?.cidr ?? parseCidr(text)) : undefined;
+    const address = quick ?? usable("an address", association, [raw], leftOut)[0]?.address;
+    if (address !== undefined) all.add(address);
+  }
+  const sorted = [...all].sort();
+  const excess = sorted.splice(MOST_ADDRESSES);
+  if (excess.length > 0) {
+    const what = `${excess.length} addresses, the last in the order of their text`;
+    leftOut.push({ what, reason: `an address group may have ${MOST_ADDRESSES}` });
+  }
+  return found(
+    sorted.map((each) => known.get(each) ?? { cidr: each }),
+    leftOut,
+  );
 }

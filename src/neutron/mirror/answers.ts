@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Log } from "../../log/log.js";
 import { type Answer, lastGood } from "../../model/cloud.js";
+import { sayLeftOut } from "../../log/left-out.js";
 import type { Uuid } from "../../model/values.js";
 
 /** One of the Cloud's maps. It keeps an answer's identity while it is unchanged, and a value once it turns unreadable. */
@@ -23,9 +24,15 @@ export class Answers<T> {
       const last = news.last === undefined || isDeepStrictEqual(news.last, good) ? good : news.last;
       if (known && last === good) return;
       if (last !== undefined) after = { ...news, last };
-    } else if (news.kind === "absent" ? before?.kind === "absent" : isDeepStrictEqual(news.value, good)) {
-      if (before?.kind !== "unreadable" || good === undefined) return;
-      after = { kind: "found", value: good };
+    } else if (news.kind === "absent") {
+      if (before?.kind === "absent") return;
+    } else {
+      const said = before?.kind === "found" ? before.leftOut : undefined;
+      sayLeftOut(this.log, `${this.what} ${id}`, said, news.leftOut);
+      if (good !== undefined && isDeepStrictEqual(news.value, good)) {
+        if (before?.kind === "found" && isDeepStrictEqual(said, news.leftOut)) return;
+        after = { ...news, value: good };
+      }
     }
     this.map.set(id, after);
     this.onChange(before, after);

@@ -1,11 +1,11 @@
 // Security groups, with the pushes of their rules folded in. A rule never changes: it is made once and deleted once.
 // So any copy of a group may add a rule that is not known to be deleted, and only a pull may take one away.
 import { isDeepStrictEqual } from "node:util";
-import { lastGood } from "../../model/cloud.js";
+import type { LeftOut } from "../../model/cloud.js";
 import type { Rule, SecurityGroup } from "../../model/objects.js";
 import type { Uuid } from "../../model/values.js";
 import type { NeutronApi } from "../api.js";
-import { type Decoded, sortedBy } from "../decode/check.js";
+import { type Decoded, found, sortedBy } from "../decode/check.js";
 import { type Primitive, uuidOf } from "../decode/primitive.js";
 import { decodeGroup, decodeRule } from "../decode/security.js";
 import type { Answers } from "./answers.js";
@@ -134,17 +134,17 @@ export class GroupStore extends Store {
 
   private publish(id: Uuid): void {
     const { stateful, problem, rules } = this.partsOf(id);
-    let reason = problem;
     const readable: Rule[] = [];
+    const leftOut: LeftOut[] = [];
     for (const [ruleId, rule] of rules) {
       if (rule.kind === "found") readable.push(rule.value);
-      else reason ??= `rule ${ruleId}: ${rule.reason}`;
+      else leftOut.push({ what: `rule ${ruleId}`, reason: rule.reason });
     }
     const value = stateful === undefined ? undefined : { id, stateful, rules: sortedBy(readable, (rule) => rule.id) };
-    if (reason !== undefined) {
-      // The last good value follows the readable rules, so that a bad rule cannot keep a deleted one in force.
-      this.answers.set(id, { kind: "unreadable", reason, ...(lastGood(this.answers.map.get(id)) && { last: value }) });
-    } else if (value !== undefined) this.answers.set(id, { kind: "found", value });
+    // The last good value follows the rules' pushes, so that a group's trouble cannot keep a deleted rule in force.
+    if (problem !== undefined)
+      this.answers.set(id, { kind: "unreadable", reason: problem, ...(value && { last: value }) });
+    else if (value !== undefined) this.answers.set(id, found(value, leftOut));
   }
 }
 

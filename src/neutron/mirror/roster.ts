@@ -1,5 +1,7 @@
 // Which addresses each remote group stands for, worked out from its ports one port at a time.
+import { sayLeftOut } from "../../log/left-out.js";
 import type { Log } from "../../log/log.js";
+import type { LeftOut } from "../../model/cloud.js";
 import type { Member } from "../../model/objects.js";
 import type { Uuid } from "../../model/values.js";
 import { decodeMembership, groupIdsOf, type Membership } from "../decode/port.js";
@@ -8,6 +10,7 @@ import type { Primitive } from "../decode/primitive.js";
 interface Entry extends Membership {
   readonly revision?: number;
   readonly problem?: string;
+  readonly leftOut?: readonly LeftOut[];
 }
 
 interface Tally {
@@ -57,8 +60,11 @@ export class Roster {
   take({ id, revision, fields }: Primitive): void {
     if (!this.ports.has(id) && !this.isFollowed(groupIdsOf(fields))) return;
     const decoded = decodeMembership(fields);
-    if (decoded.kind === "found") this.put(id, { ...decoded.value, revision });
-    else this.setAside(id, decoded.reason, Array.isArray(fields.security_group_ids) ? groupIdsOf(fields) : undefined);
+    if (decoded.kind === "found") {
+      const { value, leftOut } = decoded;
+      sayLeftOut(this.log, `port ${id}, a member of a remote group`, this.ports.get(id)?.leftOut, leftOut);
+      this.put(id, { ...value, revision, leftOut });
+    } else this.setAside(id, decoded.reason, Array.isArray(fields.security_group_ids) ? groupIdsOf(fields) : undefined);
   }
 
   /** For a port that is already decoded. */

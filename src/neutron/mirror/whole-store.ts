@@ -1,3 +1,4 @@
+import { lastGood } from "../../model/cloud.js";
 import type { Uuid } from "../../model/values.js";
 import type { Decoded } from "../decode/check.js";
 import type { Fields, Primitive } from "../decode/primitive.js";
@@ -11,7 +12,7 @@ export class WholeStore<T> extends Store {
     context: Context,
     source: Pick<Source, "what" | "batchSize" | "fetch">,
     protected readonly answers: Answers<T>,
-    private readonly decode: (fields: Fields) => Decoded<T>,
+    private readonly decode: (fields: Fields, before?: T) => Decoded<T>,
   ) {
     super(context, source);
   }
@@ -21,7 +22,7 @@ export class WholeStore<T> extends Store {
   }
 
   protected take({ id, fields }: Primitive): void {
-    if (this.tracked.has(id)) this.answers.set(id, this.decode(fields));
+    if (this.tracked.has(id)) this.answers.set(id, this.decode(fields, lastGood(this.answers.map.get(id))));
   }
 
   protected takeAbsence(id: Uuid): void {

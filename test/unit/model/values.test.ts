@@ -20,11 +20,34 @@ describe("checked values", () => {
     expect(parseCidr("2001:db8:0:1:1:1:1:1/128")).to.equal(parseCidr("2001:db8:0:1:1:1:1:1"));
   });
 
-  it("refuses what is ambiguous or has more in it", () => {
+  it("reads the spellings that Neutron stores as netaddr does", () => {
+    const macs = {
+      "fa163e-000001": "fa:16:3e:00:00:01",
+      a163e000001: "0a:16:3e:00:00:01",
+      "a:b:c": "00:0a:00:0b:00:0c",
+    };
+    for (const [text, mac] of Object.entries(macs)) expect(parseMac(text)).to.equal(mac);
+    const cidrs = {
+      "fd00::/0064": "fd00::/64",
+      "fd00::/+6_4": "fd00::/64",
+      "fd00::/٦٤": "fd00::/64",
+      "fd00::1/-0": "::/0",
+      "fd00::1/ffff::": "fd00::/16",
+      "fd00::1/::ff": "fd00::/120",
+      "::1.2.3.4": "::102:304/128",
+      "010.0.0.1/255.0.0.0": "10.0.0.0/8",
+      "10.1": "10.1.0.0/32",
+    };
+    for (const [text, cidr] of Object.entries(cidrs)) expect(parseCidr(text), text).to.equal(cidr);
+    expect(parseUuid("0000000A-0000-4000-8000-00000000000７")).to.equal("0000000a-0000-4000-8000-000000000007");
+  });
+
+  it("refuses what netaddr refuses", () => {
     for (const text of [
-      "010.0.0.1",
-      "10.1",
-      "10.0.0.1\n",
+      "10.0.0.256",
+      "10.0.0.0/255.0.255.0",
+      "10.0.0.0/-8",
+      "fd00::/255.0.0.0",
       "fe80::1%eth0",
       "10.0.0.0/33",
       "10.0.0.0/8/8",

@@ -56,9 +56,25 @@ describe("decoding a port", () => {
     expect(["a", "", 7, null, undefined].map(versionOf)).to.deep.equal(["a", "", "7", "null", undefined]);
   });
 
+  it("leaves out the one address or pair that it cannot read", () => {
+    const pairs = [MAC, "nonsense"].map((mac) => ({ mac, cidr: "10.9.9.9" }));
+    expect(portWith({ ips: ["10.0.0.1", "10.0.0.256"], pairs })).to.deep.equal({
+      ...portWith({ ips: ["10.0.0.1"], pairs: pairs.slice(0, 1) }),
+      leftOut: [
+        { what: "a fixed IP", reason: 'ip_address: "10.0.0.256" is not an IP address' },
+        { what: "an address pair", reason: 'mac_address: "nonsense" is not a MAC address' },
+      ],
+    });
+  });
+
+  it("reads a profile with Python's NaN and Infinity", () => {
+    const profile = '{"a": NaN, "b": [-Infinity], "iface-id-ver": "\\" NaN"}';
+    const port = portWith({ fields: { bindings: [make.withFields(make.binding(HOST), { profile })] } });
+    expect(lastGood(port)?.bindings[0]?.version).to.equal('" NaN');
+  });
+
   const faults: [string, Partial<make.PortSpec>][] = [
     ["security_group_ids", { fields: { security_group_ids: undefined } }],
-    ["fixed_ips.0.ip_address", { ips: ["10.0.0.256"] }],
     ["binding_levels.0.segment", { segment: { type: "vlan", physnet: "p", id: 4095 } }],
     ["binding_levels.0.segment", { segment: { type: "vxlan" } }],
     ["bindings.0.profile", { fields: { bindings: [make.withFields(make.binding(HOST), { profile: "{" })] } }],
@@ -98,6 +114,26 @@ describe("decoding a rule", () => {
   });
 });
 
+describe("decoding an address group", () => {
+  const decode = (addresses: string[], before?: Parameters<typeof decodeAddressGroup>[1]) =>
+    decodeAddressGroup(make.dataOf(make.addressGroup(ID, addresses)), before);
+
+  it("keeps the objects of the addresses that stay, so that their flows are not compiled again", () => {
+    const before = lastGood(decode(["10.0.0.2/32", "fd00::/64"]))!;
+    const after = lastGood(decode(["10.0.0.1/32", "fd00::/64", "nonsense"], before))!;
+    expect(after.map(({ cidr }) => cidr)).to.deep.equal(["10.0.0.1/32", "fd00::/64"]);
+    expect(after[1]).to.equal(before[1]);
+  });
+
+  it("leaves out the addresses beyond 100,000", () => {
+    const decoded = decode(Array.from({ length: 100_002 }, (_, n) => `10.${n >> 16}.${(n >> 8) & 255}.${n & 255}/32`));
+    expect(lastGood(decoded)).to.have.length(100_000);
+    expect(decoded)
+      .to.have.nested.property("leftOut[0].what")
+      .that.matches(/^2 addresses/);
+  });
+});
+
 const POLICY = make.qosPolicy(ID, {
   QosPacketRateLimitRule: { direction: "ingress", max_kpps: 5, max_burst_kpps: null },
   QosMinimumBandwidthRule: { direction: "egress", min_kbps: 9 },
@@ -127,6 +163,12 @@ describe("decoding a notice", () => {
       },
     ]);
     expect(notices("add_fdb_entries", fdb({ "192.0.2.2": [FLOOD] }, "vlan"))).to.deep.equal([]);
+  });
+
+  it("leaves out one entry or peer that it cannot read, and not the message", () => {
+    const good = { "192.0.2.2": [FLOOD, [MAC, "10.0.0.1"]] };
+    const mixed = { "192.0.2.2": [["nonsense", "10.0.0.2"], ...good["192.0.2.2"]], nowhere: [FLOOD] };
+    expect(notices("add_fdb_entries", fdb(mixed))).to.deep.equal(notices("add_fdb_entries", fdb(good)));
   });
 
   it("reads a change of address with one side missing", () => {
@@ -200,7 +242,7 @@ describe("the decoders, fed damaged input", () => {
         parent[path.at(-1)!] = change(parent[path.at(-1)!]);
         const decoded = decode(copy);
         JSON.stringify(decoded, (key, value) => {
-          const isReason = key === "reason" || key === "";
+          const isReason = ["reason", "what", ""].includes(key);
           if (typeof value === "string" && isReason) expect(value).to.match(/^[ -~]+$/);
           else if (typeof value === "string" && !FREE_TEXT.includes(key)) expect(value).to.match(/^[\w:./-]+$/);
           return value;

@@ -340,32 +340,25 @@ describe("the mirror", () => {
       expect(rig.log.lines).to.have.length(1);
     });
 
-    it("calls a group with a bad rule unreadable, yet lets its other rules be deleted", async () => {
+    it("leaves out a group's bad rule, says so once, and lets its other rules be deleted", async () => {
+      server.put(make.rule(RULE2, GROUP, { protocol: "pigeon" }));
       await rig.start(MINE);
       const answer = () => rig.mirror.cloud.groups.get(GROUP);
-      server.put(make.rule(RULE2, GROUP, { protocol: "pigeon" }));
+      expect(rig.rules(GROUP)).to.deep.equal([RULE]);
       server.delete(RULE);
       rig.deliver();
-      expect(answer()).to.include({
-        kind: "unreadable",
-        reason: `rule ${RULE2}: protocol: "pigeon" is not a protocol`,
-      });
+      const leftOut = [{ what: `rule ${RULE2}`, reason: 'protocol: "pigeon" is not a protocol' }];
+      expect(answer()).to.deep.include({ kind: "found", leftOut });
       expect(rig.rules(GROUP)).to.deep.equal([]);
+      expect(rig.log.lines).to.have.length(1);
       server.delete(RULE2);
       rig.deliver();
-      expect(answer()?.kind).to.equal("found");
-    });
-
-    it("has no last good value for a group that was never readable", async () => {
-      server.put(make.rule(RULE2, GROUP, { direction: null }));
-      await rig.start(MINE);
-      expect(rig.mirror.cloud.groups.get(GROUP)).to.have.keys("kind", "reason");
-      expect(rig.mirror.complete).to.equal(true);
+      expect(answer()).to.have.keys("kind", "value");
     });
 
     it("lets a remote group go on around an unreadable member", async () => {
       await rig.start(MINE);
-      putPorts([OTHER], { groups: [REMOTE], ips: ["nonsense"] });
+      putPorts([OTHER], { groups: [REMOTE], ips: ["10.0.0.2", "nonsense"] });
       putPorts([NEW], { groups: [REMOTE] });
       rig.deliver();
       expect(rig.members(REMOTE)).to.deep.equal(["10.0.0.2/32", "10.0.0.3/32"]);

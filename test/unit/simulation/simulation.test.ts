@@ -153,31 +153,33 @@ describe("the agent in simulation", function () {
         expectPortsSettled(site);
       }));
 
-    it("keeps a wired port's last good flows", () =>
+    it("keeps a wired port's other flows", () =>
       simulate(SEED, async () => {
         await populate();
         await settle();
         const own = () => flowsOf(site.sw).filter((flow) => flow.includes("fa:16:3e:00:00:02"));
         const before = own();
         site.weather.poison = "arp_spa=10.7.7.7";
-        site.put(second, { ips: ["10.7.7.7"] });
+        site.put(second, { ips: ["10.0.0.2", "10.7.7.7"] });
         await settle("out-of-sync");
         expect(own()).to.deep.equal(before).and.not.be.empty;
         expect(site.process.log.lines.join("\n")).to.include(`port/${second}`);
       }));
 
-    it("holds the swap of a restart if that port carries traffic, and names it", () =>
+    it("swaps at a restart without that port, and takes its mark", () =>
       simulate(SEED, async () => {
         await populate();
         await settle();
-        const before = [...site.sw.flows("br-int").values()];
         site.process.kill();
         site.weather.poison = "arp_spa=10.0.0.1/32";
         site.start();
         await clock.advance(5000);
-        expect(site.process.agent.phase.name).to.equal("holding");
-        expect(site.process.agent.phase.reason).to.include(first);
-        expect([...site.sw.flows("br-int").values()]).to.deep.equal(before);
+        expect([isWired(site, first), isMarked(site, first), isWired(site, second)]).to.deep.equal([
+          false,
+          false,
+          true,
+        ]);
+        expect(site.process.log.lines.join("\n")).to.include(`port/${first}`);
       }));
   });
 
