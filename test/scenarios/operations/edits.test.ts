@@ -5,11 +5,12 @@ import * as lab from "../../lab/index.js";
 
 describe("a configuration that would take something from the guests", () => {
   const cloud = lab.useCloud();
+  let edits = 0;
   let host: lab.Host, onVlan: lab.Guest, onVxlan: lab.Guest, outside: lab.Outside, good: lab.Ini;
 
   /** Runs a command on the host's configuration with these changes. */
   async function ask(command: string, changes: lab.Ini, ...args: string[]) {
-    const file = `${lab.scratch("edits")}/edited.ini`;
+    const file = `${lab.scratch("edits")}/${++edits}.ini`;
     lab.writeIni(file, lab.mergeIni(good, changes));
     const { exitCode, stdout, stderr } = await host.holdfast(command, "--config-file", file, ...args);
     return { exitCode, stdout, text: stdout + stderr };
@@ -70,12 +71,12 @@ describe("a configuration that would take something from the guests", () => {
       });
 
       it("fails check and restart where it would cut a port off, and they name the port", async () => {
-        const edits: [string, lab.Ini, lab.Guest][] = [
+        const cuts: [string, lab.Ini, lab.Guest][] = [
           ["tunnel_types", { agent: { tunnel_types: "gre" } }, onVxlan],
           ["bridge_mappings", { ovs: { bridge_mappings: "physnet2:br-provider" } }, onVlan],
           ["[DEFAULT] host", { DEFAULT: { host: `${host.name}.example.org` } }, onVlan],
         ];
-        for (const [option, edit, { id }] of edits) {
+        for (const [option, edit, { id }] of cuts) {
           const outcomes = await Promise.all([ask("check", edit), ask("restart", edit)]);
           for (const { exitCode, text } of outcomes) {
             expect(exitCode, text).to.equal(2);
