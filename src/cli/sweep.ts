@@ -36,12 +36,8 @@ async function sweepBridge(ofctl: Ofctl, bridge: string, seconds: number, progre
     progress.say("Waiting for the other agent to take over");
     await pause(LOOK_AGAIN_MS);
   }
-  const wasLearned = ({ cookie, table }: DumpedFlow): boolean => isLearned(cookie) && table === Int.learned.id;
-  const left = (await ofctl.dump(bridge)).filter((flow) => isOurs(flow) || wasLearned(flow));
-  const filters = [
-    ...cookies.map((cookie) => `cookie=${cookieText(cookie)}/-1`),
-    `table=${Int.learned.id},${ANY_LEARNED}`,
-  ];
+  const left = (await ofctl.dump(bridge)).filter((flow) => isOurs(flow) || isLearned(flow.cookie));
+  const filters = [...cookies.map((cookie) => `cookie=${cookieText(cookie)}/-1`), ANY_LEARNED];
   if (left.length > 0)
     await ofctl.bundle(
       bridge,

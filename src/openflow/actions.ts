@@ -11,7 +11,7 @@ const action = (text: string): Action => text as Action;
 
 /**
  * Learned flows outlive the run that taught the switch to learn them, so their cookies never change: "holdle" and the
- * local VLAN. An earlier release's "holdlern" fits too.
+ * account of a `Quota`. An earlier release's "holdlern" fits too.
  */
 const LEARNED_PREFIX = 0x686f6c646c650000n;
 const LEARNED_MASK = 0xffffffffffff0000n;
@@ -105,34 +105,57 @@ export function resubmitAsAnswer(table: Table): Action {
 
 /** What a learned flow counts against. The switch counts the flows of one table and cookie. */
 export interface Quota {
-  readonly localVlan: number;
+  /** The last 16 bits of the cookie. */
+  readonly account: number;
   /** At this many, the switch refuses to add a flow, and also to change one. */
   readonly limit?: number;
+  /** Its lowest bit is cleared by a refusal. */
+  readonly result?: Register;
 }
 
-function learn(table: Table, priority: number, { localVlan, limit }: Quota, ...specs: readonly string[]): Action {
-  const head = `table=${table.id},hard_timeout=${LEARNED_SECONDS},priority=${priority}`;
-  const bound = limit === undefined ? [] : [`limit=${integerText(limit)}`];
-  const cookie = `cookie=${cookieText(LEARNED_PREFIX | BigInt(localVlan))}`;
-  return action(`learn(${[head, cookie, ...bound, ...specs].join(",")})`);
+function learn(table: Table, priority: number, seconds: number, quota: Quota, specs: readonly string[]): Action {
+  const { account, limit, result } = quota;
+  const options = [
+    `table=${table.id},hard_timeout=${integerText(seconds)},priority=${priority}`,
+    `cookie=${cookieText(LEARNED_PREFIX | BigInt(account))}`,
+    ...(limit === undefined ? [] : [`limit=${integerText(limit)}`]),
+    ...(result === undefined ? [] : [`result_dst=NXM_NX_${result.toUpperCase()}[0]`]),
+  ];
+  return action(`learn(${[...options, ...specs].join(",")})`);
 }
 
 const TO_SENDER = "NXM_OF_ETH_DST[]=NXM_OF_ETH_SRC[]";
-const SAME_VLAN = "NXM_OF_VLAN_TCI[0..11]";
+
+/** The learned flow matches what this field holds now. */
+function sameAs(field: Register | "vlan"): string {
+  return field === "vlan" ? "NXM_OF_VLAN_TCI[0..11]" : `NXM_NX_${field.toUpperCase()}[]`;
+}
 
 /** Teaches `table` to answer the sender's MAC, in the network that `scope` holds, with what `value` holds now. */
 export function learnLocation(table: Table, quota: Quota, scope: Register, value: Register, result: Register): Action {
   const answer = `load:${lowHalf(value)}->${lowHalf(result)}`;
-  return learn(table, 10, quota, `NXM_NX_${scope.toUpperCase()}[]`, TO_SENDER, answer);
+  return learn(table, 10, LEARNED_SECONDS, quota, [sameAs(scope), TO_SENDER, answer]);
 }
 
 /** Teaches `table` to send frames for the sender's MAC back through the tunnel that this one came from. */
 export function learnTunnel(table: Table, quota: Quota): Action {
   const back = ["load:0->NXM_OF_VLAN_TCI[]", "load:NXM_NX_TUN_ID[]->NXM_NX_TUN_ID[]", "output:OXM_OF_IN_PORT[]"];
-  return learn(table, 1, quota, SAME_VLAN, TO_SENDER, ...back);
+  return learn(table, 1, LEARNED_SECONDS, quota, [sameAs("vlan"), TO_SENDER, ...back]);
 }
 
 /** Teaches `table` to load 1 into `result` for the sender's next frames in this VLAN. */
 export function learnSource(table: Table, quota: Quota, result: Register): Action {
-  return learn(table, 1, quota, SAME_VLAN, "NXM_OF_ETH_SRC[]", `load:1->${lowHalf(result)}`);
+  return learn(table, 1, LEARNED_SECONDS, quota, [sameAs("vlan"), "NXM_OF_ETH_SRC[]", `load:1->${lowHalf(result)}`]);
+}
+
+/** Teaches `table`, below its other flows, to load `value` into `result` for frames with the same `scope` as this. */
+export function learnFallback(
+  table: Table,
+  seconds: number,
+  scope: readonly (Register | "vlan")[],
+  value: number,
+  result: Register,
+): Action {
+  const answer = `load:${integerText(value)}->${lowHalf(result)}`;
+  return learn(table, 0, seconds, { account: 0 }, [...scope.map(sameAs), answer]);
 }

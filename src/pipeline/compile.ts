@@ -5,7 +5,7 @@ import { remembered } from "../model/same.js";
 import { compileSpoofDrop } from "./anti-spoofing.js";
 import { compileFirewall } from "./firewall.js";
 import { carries, foreignPortParts, foreignPortsOf, type ForeignPort } from "./foreign-ports.js";
-import { compileLearning, macQuota } from "./learning.js";
+import { compileLanLearning, macQuota } from "./learning.js";
 import { part, type Owner, type Part } from "./part.js";
 import { innerOfport, patchesOf, patchFor } from "./patches.js";
 import { physicalParts } from "./physical.js";
@@ -49,7 +49,7 @@ function networkParts(host: Host, int: Integration, network: LocalNetwork, forei
   const remotes = isTunnel(segment) && needsLearning(strangers) ? host.remotes.get(tunnelKey(segment)) : undefined;
   return [
     part(networkOwner(network), compileLan, int, lan, segment, strangers),
-    part(`${networkOwner(network)}/learning`, compileLearning, int.name, localVlan, macQuota(host)),
+    part(`${networkOwner(network)}/learning`, compileLanLearning, int.name, localVlan, macQuota(host)),
     ...portPartsOf(network, int, lan),
     ...[...(remotes ?? EMPTY_FDB)].map(([peer, endpoint]) =>
       part(`${networkOwner(network)}/ports-at/${peer}`, compileRemotePorts, int, localVlan, endpoint),

@@ -1,8 +1,9 @@
 // MAC learning on br-int and br-tun, with a quota for each network. A learn action that has reached its limit also
 // refuses to move a MAC, so the sender is looked up first: a known one is learned with no limit, which adds no flow.
 import type { Host } from "../model/host.js";
-import type { Action } from "../openflow/actions.js";
+import type { Action, Quota } from "../openflow/actions.js";
 import {
+  learnFallback,
   learnLocation,
   learnSource,
   learnTunnel,
@@ -11,8 +12,8 @@ import {
   resubmitAsAnswer,
   set,
 } from "../openflow/actions.js";
-import { flowsFor, type Flow, type Match } from "../openflow/flow.js";
-import { Int, Location, Reg, Tun } from "./tables.js";
+import { flowsFor, VLAN_PRESENT, type Flow, type Match, type Register, type Table } from "../openflow/flow.js";
+import { Attempt, Int, Location, Reg, Tun } from "./tables.js";
 
 /** The switch counts a network's flows for each new MAC, under its one lock, so a share must stay small. */
 const FEWEST_SHARES = 25;
@@ -21,7 +22,9 @@ const SMALLEST_SHARE = 250;
 const SMALLEST_TABLE = 10;
 /** The rest is kept for the network's ports on this host, however many machines are outside. */
 const UPLINK_PART = 3 / 4;
-const NEW_SENDER: Match = { [Reg.location]: 0 };
+/** A refusal costs that count too, so after one no new MAC from the same place is tried for this long. */
+const REST_SECONDS = 30;
+const NEW_SENDER: Match = { [Reg.location]: 0, [Reg.attempt]: 0 };
 const KNOWN = "follow a MAC that has been learned";
 const NEW = "learn a new MAC, within the network's quota";
 
@@ -38,40 +41,63 @@ export function learnSender(location: number): Action[] {
   return [set(Reg.sender, location), resubmit(Int.findSender)];
 }
 
-export function compileFindSender(bridge: string): Flow {
-  const actions = [resubmitAsAnswer(Int.learned), resubmit(Int.learn), set(Reg.location, 0), set(Reg.sender, 0)];
-  return flowsFor(bridge, "look up the source MAC")(Int.findSender, 0, {}, actions);
+/** The flows that all networks share, in a table that a new sender passes twice. `then` ends each way through it. */
+function compileOutcomes(bridge: string, table: Table, rest: Action, then: readonly Action[]): Flow[] {
+  return [
+    flowsFor(bridge, "the network's quota of MACs is full")(table, 6, { [Reg.attempt]: Attempt.refused }, [
+      rest,
+      ...then,
+    ]),
+    flowsFor(bridge, "learn no more from this frame")(table, 3, { [Reg.location]: 0 }, then),
+  ];
 }
 
-export function compileLearning(bridge: string, localVlan: number, quota: number): Flow[] {
-  const inLan = { [Reg.localVlan]: localVlan };
-  const learn = (limit?: number): Action[] => [
-    learnLocation(Int.learned, { localVlan, limit }, Reg.localVlan, Reg.sender, Reg.location),
-  ];
-  const admit = flowsFor(bridge, NEW);
+function attempt(table: Table, ...learns: readonly Action[]): Action[] {
+  return [set(Reg.attempt, Attempt.over), ...learns, resubmit(table)];
+}
+
+export function compileIntegrationLearning(bridge: string): Flow[] {
+  const find = [resubmit(Int.refusedSenders), resubmitAsAnswer(Int.learned), resubmit(Int.learn)];
+  const clear = [Reg.location, Reg.sender, Reg.attempt].map((register) => set(register, 0));
+  const rest = learnFallback(Int.refusedSenders, REST_SECONDS, [Reg.localVlan, Reg.sender], Attempt.over, Reg.attempt);
   return [
-    admit(
-      Int.learn,
-      30,
-      { ...inLan, ...NEW_SENDER, [Reg.sender]: Location.uplink },
-      learn(Math.ceil(quota * UPLINK_PART)),
-    ),
-    admit(Int.learn, 20, { ...inLan, ...NEW_SENDER }, learn(quota)),
-    flowsFor(bridge, KNOWN)(Int.learn, 10, inLan, learn()),
+    flowsFor(bridge, "look up the source MAC")(Int.findSender, 0, {}, [...find, ...clear]),
+    ...compileOutcomes(bridge, Int.learn, rest, []),
+  ];
+}
+
+export function compileLanLearning(bridge: string, localVlan: number, quota: number): Flow[] {
+  const inLan = { [Reg.localVlan]: localVlan };
+  const learn = (bound?: Partial<Quota>): Action =>
+    learnLocation(Int.learned, { account: localVlan, ...bound }, Reg.localVlan, Reg.sender, Reg.location);
+  const admit = (priority: number, from: Match, limit: number): Flow => {
+    const actions = attempt(Int.learn, learn({ limit, result: Reg.attempt }));
+    return flowsFor(bridge, NEW)(Int.learn, priority, { ...inLan, ...NEW_SENDER, ...from }, actions);
+  };
+  return [
+    admit(5, { [Reg.sender]: Location.uplink }, Math.ceil(quota * UPLINK_PART)),
+    admit(4, {}, quota),
+    flowsFor(bridge, KNOWN)(Int.learn, 2, inLan, [learn()]),
   ];
 }
 
 /** What br-tun learns sends the frame, and so cannot be looked up. A second learned flow records each source. */
 export const FIND_TUNNEL_SENDER = resubmit(Tun.learnedSources);
 
-export function compileTunnelLearning(bridge: string, localVlan: number, quota: number, patch: number): Flow[] {
-  const learn = (limit?: number): Action[] => [
-    learnSource(Tun.learnedSources, { localVlan, limit }, Reg.location),
-    learnTunnel(Tun.unicast, { localVlan, limit }),
-    output(patch),
+export function compileTunnelLearning(bridge: string, patch: number): Flow[] {
+  const rest = learnFallback(Tun.learnedSources, REST_SECONDS, ["vlan"], Attempt.over, Reg.attempt);
+  return compileOutcomes(bridge, Tun.learn, rest, [output(patch)]);
+}
+
+export function compileTunnelLanLearning(bridge: string, localVlan: number, quota: number, patch: number): Flow[] {
+  const learn = (limit?: number, result?: Register): Action[] => [
+    // An account of its own, since the switch walks over all flows of a cookie to count those of one table.
+    learnSource(Tun.learnedSources, { account: VLAN_PRESENT | localVlan, limit, result }, Reg.location),
+    learnTunnel(Tun.unicast, { account: localVlan, limit }),
   ];
+  const inLan = { dl_vlan: localVlan };
   return [
-    flowsFor(bridge, NEW)(Tun.learn, 3, { dl_vlan: localVlan, ...NEW_SENDER }, learn(quota)),
-    flowsFor(bridge, KNOWN)(Tun.learn, 2, { dl_vlan: localVlan }, learn()),
+    flowsFor(bridge, NEW)(Tun.learn, 4, { ...inLan, ...NEW_SENDER }, attempt(Tun.learn, ...learn(quota, Reg.attempt))),
+    flowsFor(bridge, KNOWN)(Tun.learn, 2, inLan, [...learn(), output(patch)]),
   ];
 }

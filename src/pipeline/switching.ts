@@ -7,7 +7,7 @@ import { isDistributed } from "../model/wiring.js";
 import type { Action } from "../openflow/actions.js";
 import { CT_CLEAR, NORMAL, output, outputTo, resubmit, set, tag, UNTAG } from "../openflow/actions.js";
 import { flowsFor, MULTICAST, UNTAGGED, type Flow, type Match } from "../openflow/flow.js";
-import { compileFindSender, learnSender } from "./learning.js";
+import { compileIntegrationLearning, learnSender } from "./learning.js";
 import { Int, Location, OVERRIDE, Reg } from "./tables.js";
 
 export interface Integration {
@@ -59,7 +59,7 @@ export function compileIntegration({ name }: Integration): Flow[] {
     drop(Int.classify, 150, { dl_vlan: DEAD_VLAN }, []),
     drop(Int.classify, 0, {}, []),
     flow(Int.fromUplink, 0, {}, [resubmit(Int.forward)]),
-    compileFindSender(name),
+    ...compileIntegrationLearning(name),
     flow(Int.forward, 20, { dl_dst: MULTICAST }, [commit, NORMAL]),
     flow(Int.forward, 10, { [Reg.location]: Location.foreign }, [NORMAL]),
     flow(Int.forward, 0, {}, [commit, resubmit(Int.learned), resubmit(Int.switching)]),

@@ -24,7 +24,8 @@ export const Int = named({
   fromRouter: 104,
   senderQos: 106,
   findSender: 107,
-  learn: 108,
+  refusedSenders: 108,
+  learn: 109,
   source: 110,
   egress: 111,
   egressState: 112,
@@ -73,6 +74,8 @@ export const Reg = {
   check: "reg0",
   /** The first 32 bits of the id of the rule that allowed the packet, or 0. */
   allowedBy: "reg1",
+  /** How learning a new source MAC has gone: an `Attempt`, or 0 before it. */
+  attempt: "reg2",
   /** The id of the meter that the packet is to pass. */
   meter: "reg3",
   /** Where the frame came in, for learning: an ofport or a `Location`. */
@@ -95,6 +98,9 @@ export const Check = {
   /** Judge the packet that opened the connection, rather than this one. */
   origin: 4,
 } as const;
+
+/** Values of `Reg.attempt`. A learn action that is refused clears the lowest bit. */
+export const Attempt = { over: 3, refused: 2 } as const;
 
 /** Values of `Reg.location` that no ofport has. */
 export const Location = { uplink: 0xff01, foreign: 0xff02 } as const;

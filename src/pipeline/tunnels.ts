@@ -15,7 +15,7 @@ import {
   TURN_ARP_AROUND,
 } from "../openflow/actions.js";
 import { BROADCAST, EtherType, flowsFor, MULTICAST, UNICAST, type Flow } from "../openflow/flow.js";
-import { compileTunnelLearning, FIND_TUNNEL_SENDER, macQuota } from "./learning.js";
+import { compileTunnelLanLearning, compileTunnelLearning, FIND_TUNNEL_SENDER, macQuota } from "./learning.js";
 import { part, type Part } from "./part.js";
 import { outerOfport, tunnelPatch } from "./patches.js";
 import { Tun } from "./tables.js";
@@ -53,6 +53,7 @@ function compileBridge(bridge: string, patch: number, { arpResponder }: TunnelSe
     flow(Tun.fromPatch, 0, { dl_dst: UNICAST }, [resubmit(Tun.unicast)]),
     flow(Tun.fromPatch, 0, { dl_dst: MULTICAST }, [resubmit(Tun.flood)]),
     flow(Tun.learn, 1, {}, [output(patch)]),
+    ...compileTunnelLearning(bridge, patch),
     flow(Tun.unicast, 0, {}, [resubmit(Tun.flood)]),
     ...(arpResponder ? responder : []),
     ...[Tun.entry, Tun.flood, ...TUNNEL_TYPES.map((type) => Tun[type])].map((table) => drop(table, 0, {}, [])),
@@ -138,7 +139,7 @@ export function tunnelParts(host: Host): Part[] {
     }
     floodTo.sort((a, b) => a - b);
     parts.push(part(`${owner}/uplink`, compileNetwork, lan, floodTo, distributedRouting));
-    parts.push(part(`${owner}/uplink/learning`, compileTunnelLearning, bridge, localVlan, macQuota(host), patch));
+    parts.push(part(`${owner}/uplink/learning`, compileTunnelLanLearning, bridge, localVlan, macQuota(host), patch));
   }
   return parts;
 }

@@ -1,6 +1,8 @@
 import { expect } from "chai";
+import type { Ip } from "../../src/model/values.js";
 import { ANY_LEARNED } from "../../src/openflow/actions.js";
 import { Int, Tun } from "../../src/pipeline/tables.js";
+import { tunnelName } from "../../src/pipeline/tunnel-ports.js";
 import type { FlowLine } from "../../src/status/shapes.js";
 import * as lab from "../lab/index.js";
 
@@ -14,7 +16,7 @@ describe("MAC learning, with no l2population and a small table", () => {
   const cloud = lab.useCloud();
   const wires = new Map<lab.Guest, lab.Capture>();
   const [QUIET_MAC, NOISY_MAC, REMOTE_MAC] = [macOf(1), macOf(2), macOf(3)];
-  let here: lab.Host;
+  let here: lab.Host, noisyNetwork: lab.Network;
   let noisy: Record<"flooder" | "neighbour" | "far" | "farther", lab.Guest>;
   let quiet: Record<"first" | "second" | "far", lab.Guest>;
   let macs = 0x1000;
@@ -25,6 +27,11 @@ describe("MAC learning, with no l2population and a small table", () => {
     here.countFlows("br-int", `table=${Int.learned.id},reg6=${await guest.tag()}`);
   const learnedOnTun = async (guest: lab.Guest, { id } = Tun.unicast): Promise<number> =>
     here.countFlows("br-tun", `table=${id},${ANY_LEARNED},vlan_tci=${await guest.tag()}/0xfff`);
+
+  async function tunnelFrom({ host }: lab.Guest): Promise<string> {
+    const ofport = await here.ofport(tunnelName("vxlan", host.localIp as Ip));
+    return `in_port=${ofport},tun_id=${noisyNetwork.segment}`;
+  }
 
   /** Until `to` has heard a frame with this source and destination. */
   async function deliver(from: lab.Guest, to: lab.Guest, source: string, destination = lab.BROADCAST): Promise<void> {
@@ -68,6 +75,7 @@ describe("MAC learning, with no l2population and a small table", () => {
       here.guest(b, OPEN),
       there.guest(b, OPEN),
     ]);
+    noisyNetwork = a;
     noisy = { flooder, neighbour, far, farther };
     quiet = { first, second, far: quietFar };
     for (const guest of [...Object.values(noisy), ...Object.values(quiet)])
@@ -80,13 +88,28 @@ describe("MAC learning, with no l2population and a small table", () => {
   it("bounds what another host floods in, and leaves room for this host's ports", async () => {
     await flood([noisy.far], noisy.neighbour);
     expect(await learnedOnTun(noisy.neighbour)).to.equal(QUOTA);
-    expect(await learnedOnTun(noisy.neighbour, Tun.learnedSources)).to.equal(QUOTA);
+    // One more stops the attempts for a while.
+    expect(await learnedOnTun(noisy.neighbour, Tun.learnedSources)).to.be.within(QUOTA, QUOTA + 1);
     expect(await learnedOnInt(noisy.neighbour)).to.equal(QUOTA * 0.75);
   });
 
   it("bounds what guests flood, also if they hand their MACs on", async () => {
     await flood([noisy.flooder, noisy.neighbour], noisy.far);
     expect(await learnedOnInt(noisy.flooder)).to.equal(QUOTA);
+  });
+
+  it("does not count a full network's flows again for each new MAC", async () => {
+    for (const [bridge, sender, listener] of [
+      ["br-int", noisy.flooder, noisy.far],
+      ["br-tun", noisy.far, noisy.flooder],
+    ] as const) {
+      const entry = bridge === "br-int" ? `in_port=${await sender.ofport()}` : await tunnelFrom(sender);
+      await lab.waitFor(`${bridge} to pass a new MAC by`, async () => {
+        await deliver(sender, listener, macOf(macs++));
+        const trace = await here.trace(bridge, `${entry},dl_src=${macOf(macs++)},dl_dst=${lab.BROADCAST}`);
+        return trace.includes(`${Int.forward.id}. `) && !trace.includes("limit=");
+      });
+    }
   });
 
   it("follows a MAC of another network, and learns that network's new ones", async () => {
