@@ -57,7 +57,7 @@ export const SUPPORTED = {
   "[ovs] bridge_mappings": option(neutron.bridgeMappings, "", "The bridge of each physical network"),
   "[ovs] datapath_type": option(choice("system", "netdev"), "system", "The kernel's datapath (system) or the userspace one (netdev)"),
   "[ovs] vhostuser_socket_dir": option(text, "/var/run/openvswitch", "Reported to the server"),
-  "[ovs] bridge_mac_table_size": number(integer(0), 50000, "The most MAC addresses that a bridge learns"),
+  "[ovs] bridge_mac_table_size": number(integer(0), 50000, "The most MAC addresses that a bridge learns. Each network has [a share](configuration.md#mac-learning)"),
   "[ovs] of_listen_address": option(types.ip, "127.0.0.1", "Where the Python agent would listen for OpenFlow"),
   "[ovs] of_listen_port": number(port, 6633, "Its port"),
   "[ovs] of_inactivity_probe": number(seconds(0), 10, "Seconds, for a new Controller row"),
