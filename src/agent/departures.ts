@@ -7,12 +7,14 @@ import { portIdsOf, vifsOn } from "../model/vif.js";
 import { activeBinding, isDistributed, isSwitched, statusOn } from "../model/wiring.js";
 import { Backlog, oldestOf, type Overdue } from "../util/backlog.js";
 import type { Plug } from "./readiness.js";
+import type { Rests } from "./rests.js";
 import type { World } from "./world.js";
 
 /** On br-int: a digest of the ports on it, while no departure is unreported. A start that finds it true asks nothing. */
 const ROLL_KEY = "holdfast-ports";
 const UNSETTLED = "unsettled";
 const BATCH = 10;
+const SEARCH = "the ports that have left";
 
 /** It has no flows, and not for want of an answer. */
 function isTurnedAway({ wiring, obstacle }: Plug): boolean {
@@ -65,47 +67,41 @@ export class Departures {
   }
 
   /** Finds the ports that left while no agent ran. Returns whether there was anything to do. */
-  async search(): Promise<boolean> {
-    if (!this.unwatched) return false;
+  async search(rests: Rests): Promise<boolean> {
+    if (!this.unwatched || rests.has(SEARCH)) return false;
     this.searchingSince ??= performance.now();
-    for (const id of await this.world.link.api.portsOnHost()) if (!this.present.has(id)) this.leave(id);
-    this.unwatched = false;
-    this.searchingSince = undefined;
+    await rests.attempt([SEARCH], async () => {
+      for (const id of await this.world.link.api.portsOnHost()) if (!this.present.has(id)) this.leave(id);
+      this.unwatched = false;
+      this.searchingSince = undefined;
+    });
     return true;
   }
 
-  /** Reports one batch. Returns whether that got anywhere. */
-  async report(plugs: () => readonly Plug[]): Promise<boolean> {
-    const { link, log } = this.world;
-    const left = [...this.left].slice(0, BATCH);
+  /** Reports one batch. Returns whether there was one. */
+  async report(plugs: () => readonly Plug[], rests: Rests): Promise<boolean> {
     const unwired = plugs()
       .filter(isTurnedAway)
-      .flatMap((plug) => this.wronglyActive(plug) ?? [])
-      .slice(0, BATCH);
-    const ids = new Set([...left.map(([id]) => id), ...unwired.map(({ port }) => port.id)]);
-    this.backlog.replace(new Set([...this.left.keys(), ...ids]));
-    if (ids.size === 0) return false;
+      .flatMap((plug) => this.wronglyActive(plug) ?? []);
+    // Guests that are cut off go first: they are few, and a long line of departures must not hide them.
+    const due = new Set([...unwired.map(({ port }) => port.id), ...this.left.keys()]);
+    this.backlog.replace(due);
+    const ids = rests.pick(due, (id) => id, BATCH);
+    if (ids.length === 0) return false;
+    const departures = new Map(ids.map((id) => [id, this.left.get(id)]));
     for (const id of ids) this.backlog.try(id);
 
-    // Asked afresh: a DOWN for a port that has migrated away would cut it off from the Python agent's guests.
-    const answers = await link.api.pullPorts(ids);
-    const served = this.served(plugs());
-    const down = [...answers].flatMap(([id, answer]) =>
-      answer.kind === "found" && !served.has(id) && this.isUpHere(answer.value) ? id : [],
-    );
-    const failed = await this.tell(down);
-    for (const id of down) if (!failed.includes(id)) log.info(`Port ${id} is reported down`);
-
-    for (const [id, departure] of left) if (this.left.get(id) === departure) this.left.delete(id);
-    for (const { plug, port } of unwired) if (!failed.includes(port.id)) this.reportedAt.set(plug, port.revision);
-    for (const id of ids) if (!failed.includes(id)) this.backlog.done(id);
-    // They go to the back of the line, so that they hold up no other port.
-    for (const id of failed) this.leave(id);
-    return failed.length < ids.size;
-  }
-
-  get owing(): boolean {
-    return this.left.size > 0;
+    await rests.attempt(ids, async () => {
+      const failed = await this.tell(ids, plugs);
+      for (const id of failed) rests.add(id);
+      const settled = new Set(ids.filter((id) => !failed.includes(id)));
+      for (const id of settled) {
+        if (this.left.get(id) === departures.get(id)) this.left.delete(id);
+        this.backlog.done(id);
+      }
+      for (const { plug, port } of unwired) if (settled.has(port.id)) this.reportedAt.set(plug, port.revision);
+    });
+    return true;
   }
 
   private leave(id: Uuid): void {
@@ -113,10 +109,26 @@ export class Departures {
     this.backlog.add(id);
   }
 
-  /** Returns the ports that the server failed to take as down. */
-  private async tell(down: readonly Uuid[]): Promise<readonly Uuid[]> {
+  /** Reports those that need it. Returns the ports that the server failed to take as down. */
+  private async tell(ids: readonly Uuid[], plugs: () => readonly Plug[]): Promise<readonly Uuid[]> {
+    const { link, log } = this.world;
+    // Asked afresh: a DOWN for a port that has migrated away would cut it off from the Python agent's guests.
+    const answers = await link.api.pullPorts(ids);
+    const served = this.served(plugs());
+    const down: Uuid[] = [];
+    for (const [id, answer] of answers) {
+      if (served.has(id)) continue;
+      if (answer.kind === "unreadable")
+        log.warn(`Port ${id} cannot be read, so it is not reported down: ${answer.reason}`);
+      if (answer.kind === "found" && this.isUpHere(answer.value)) down.push(id);
+    }
     if (down.length === 0) return [];
-    return (await this.world.link.api.updateDevices({ up: [], down, refreshTunnels: false })).failed;
+    const { failed } = await link.api.updateDevices({ up: [], down, refreshTunnels: false });
+    for (const id of down) {
+      if (failed.includes(id)) log.warn(`The server failed to take port ${id} as down. It will be reported again`);
+      else log.info(`Port ${id} is reported down`);
+    }
+    return down.filter((id) => failed.includes(id));
   }
 
   /** The ports that are wired or may be at any moment, and those that are on somebody else's bridge. */

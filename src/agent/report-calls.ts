@@ -19,9 +19,3 @@ export function shareOut<T extends { readonly wiring: Wiring }>(reports: readonl
   }
   return shares.filter((share) => share.length > 0);
 }
-
-/** Unlike `Promise.all` it outlasts every call, so that no later report of a port can overtake this one. */
-export async function allEnded<T>(calls: readonly Promise<T>[]): Promise<T[]> {
-  await Promise.allSettled(calls);
-  return Promise.all(calls);
-}

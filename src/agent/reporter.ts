@@ -1,5 +1,5 @@
 // Tells the server which ports are up and down, and asks it for tunnel peers. It runs beside the reconciler, so that a
-// slow server never delays the switch. One batch at a time keeps each port's reports in order.
+// slow server never delays the switch. A port's next report waits until its last has been answered.
 import { lastGood } from "../model/cloud.js";
 import type { Role, Wiring } from "../model/host.js";
 import type { Port } from "../model/objects.js";
@@ -7,13 +7,14 @@ import type { Uuid } from "../model/values.js";
 import { isBoundToStay, statusOn } from "../model/wiring.js";
 import { PORTS_PER_PULL } from "../neutron/api.js";
 import { Backlog, oldestOf, type Overdue } from "../util/backlog.js";
+import { Patience } from "../util/patience.js";
 import type { Departures } from "./departures.js";
 import { isBeingErased, isUnreported, upNote } from "./notes.js";
 import type { Peers } from "./peers.js";
 import { describePlug, type Planner } from "./planner.js";
 import { isEffective, type Plug } from "./readiness.js";
-import { allEnded, shareOut } from "./report-calls.js";
-import { REST_MS, Rests } from "./rests.js";
+import { shareOut } from "./report-calls.js";
+import { Rests } from "./rests.js";
 import { TableRequests, type TableRequest } from "./table-requests.js";
 import type { World } from "./world.js";
 
@@ -21,6 +22,8 @@ import type { World } from "./world.js";
 const BATCH = 12;
 const CALLS_PER_BATCH = 3;
 const BACKGROUND_BATCH = 5;
+/** How long a batch waits for the pull of one of its ports, before it goes without. */
+const VERIFY_MS = 2000;
 
 /** What could be said of a port now. It is true only until the next wait, which gives the port time to change. */
 interface Report {
@@ -37,6 +40,7 @@ const inRole = (role: Role, plugs: readonly Plug[]): Plug[] => plugs.filter(({ w
 export class Reporter {
   /** The port's revision at its last up report. A port that stays DOWN, as for DHCP, is not reported in a loop. */
   private readonly reportedAt = new WeakMap<Plug, number>();
+  private readonly verifying = new WeakMap<Plug, Promise<void>>();
   /** Their ports have been pulled since they were plugged. */
   private readonly verified = new WeakSet<Plug>();
   /** Their ports have been pulled since they were first refused. */
@@ -46,16 +50,21 @@ export class Reporter {
   private readonly endpoints = new Backlog<string>((type) => `registering this host's ${type} endpoint`);
   private readonly networks = new Backlog<Uuid>((id) => `asking for the tunnel peers of network ${id}`);
   private readonly rests: Rests;
+  private readonly downRests: Rests;
   private readonly tables: TableRequests;
+  /** Something has ended between steps, of which the switch may have to hear. */
+  private news = false;
 
   constructor(
     private readonly world: World,
     private readonly planner: Planner,
     private readonly peers: Peers,
     private readonly departures: Departures,
-    private readonly wake: (afterMs?: number) => void,
+    private readonly wakeLoop: (afterMs?: number) => void,
   ) {
-    this.rests = new Rests(() => wake());
+    const out = new Map<string, number>();
+    this.rests = new Rests("report to the server", world.log, () => this.wake(), out);
+    this.downRests = new Rests("report to the server", world.log, () => this.wake(), out);
     this.tables = new TableRequests(world, peers, this.rests);
   }
 
@@ -81,6 +90,7 @@ export class Reporter {
   /** The server is back, so whatever failed may be tried at once. */
   resume(): void {
     this.rests.clear();
+    this.downRests.clear();
   }
 
   /** Whether a network lacks a table that can be had. */
@@ -88,17 +98,22 @@ export class Reporter {
     return this.tables.lackedBy(this.planner.plugs).some((plug) => this.canAsk(plug));
   }
 
-  /** Does the most urgent thing. Returns whether there was one. */
+  /** Does the most urgent thing. Returns whether anything may have changed. It rejects for no foreseen reason. */
   async step(): Promise<boolean> {
+    const { news } = this;
+    this.news = false;
     this.reviewPeers();
     this.appealRefusals();
     if (await this.register()) return true;
     // Ups and downs take turns, so that a long line of either does not hold up the other.
     const arrivals = await this.reportArrivals();
-    const departures = await this.departures.report(() => this.planner.plugs);
-    if (arrivals || departures) return true;
-    if (this.departures.owing) this.wake(REST_MS);
-    return this.departures.search();
+    const departures = await this.departures.report(() => this.planner.plugs, this.downRests);
+    return arrivals || departures || (await this.departures.search(this.downRests)) || news;
+  }
+
+  private wake(): void {
+    this.news = true;
+    this.wakeLoop();
   }
 
   private canAsk(plug: Plug): boolean {
@@ -139,69 +154,94 @@ export class Reporter {
 
   /** Gets the tables that are missing, or else reports one batch up. */
   private async reportArrivals(): Promise<boolean> {
+    if (await this.getTables(this.tableRequests())) return true;
     const waiting = this.planner.plugs.filter(({ reportDue }) => reportDue);
     const line = this.firstDue(waiting, PORTS_PER_PULL, (report) => this.isAwaited(report));
     const batch = line.length > 0 ? line.slice(0, BATCH) : this.firstDue(waiting, BACKGROUND_BATCH, () => true);
-    const requests = this.tableRequests();
-    if (await this.getTables(requests.filter(({ networkId }) => !this.rests.has(networkId)))) return true;
-
+    if (batch.length === 0) return false;
     await this.rests.attempt(idsOf(batch), () => this.reportUp(plugsOf(batch), false, plugsOf(line.slice(BATCH))));
-    return batch.length > 0;
+    return true;
   }
 
   /** Looks no further than it must: thousands may be in line. */
   private firstDue(plugs: readonly Plug[], most: number, qualifies: (report: Report) => boolean): Report[] {
-    const found: Report[] = [];
+    return this.rests.pick(this.dueAmong(plugs, qualifies), ({ port }) => port.id, most);
+  }
+
+  private *dueAmong(plugs: readonly Plug[], qualifies: (report: Report) => boolean): Generator<Report> {
     for (const plug of plugs) {
       const report = this.reportOf(plug);
-      if (!report || this.rests.has(report.port.id) || !this.isDue(report) || !qualifies(report)) continue;
-      if (found.push(report) === most) break;
+      if (report && !this.isBeingVerified(plug) && this.isDue(report) && qualifies(report)) yield report;
     }
-    return found;
   }
 
   /** A port that is bound here is the surest to be answered, and the target of a migration never is. */
   private tableRequests(): TableRequest[] {
     const lacking = this.tables.lackedBy(this.planner.plugs);
-    const reports = this.reportsOf(lacking).filter(({ port }) => !this.rests.has(port.id));
+    const free = this.reportsOf(lacking).filter(
+      ({ plug, port }) => !this.rests.has(port.id) && !this.isBeingVerified(plug),
+    );
+    const reports = free.filter(({ port }) => !this.rests.hasFailed(port.id));
     const due = reports.filter((report) => this.isDue(report));
     // A port that is to be reported anyway asks at no extra cost.
-    const reportable = plugsOf([...due.filter((report) => this.isAwaited(report)), ...due, ...reports]);
+    const reportable = plugsOf([...due.filter((report) => this.isAwaited(report)), ...due, ...reports, ...free]);
     const incoming = inRole("incoming", lacking).filter(isEffective);
-    return this.tables.wantedBy([...inRole("bound", reportable), ...inRole("standby", reportable), ...incoming]);
+    const requests = this.tables.wantedBy([
+      ...inRole("bound", reportable),
+      ...inRole("standby", reportable),
+      ...incoming,
+    ]);
+    return requests.filter(({ networkId }) => !this.rests.has(networkId));
   }
 
   private async getTables(requests: readonly TableRequest[]): Promise<boolean> {
     const localIp = this.world.settings.tunnels?.localIp;
-    if (requests.length === 0 || localIp === undefined) return false;
+    if (localIp === undefined) return false;
     const incoming = requests.find(({ plug }) => plug.wiring?.role === "incoming");
     if (incoming) {
       this.networks.try(incoming.networkId);
       await this.rests.attempt([incoming.networkId], () => this.tables.derive(incoming, localIp));
       return true;
     }
-    const batch = requests.slice(0, BATCH);
+    const subjectOf = ({ portId, networkId }: TableRequest): Uuid =>
+      this.rests.hasFailed(portId) ? portId : networkId;
+    const batch = this.rests.pick(requests, subjectOf, BATCH);
+    if (batch.length === 0) return false;
     const askers = batch.map(({ plug }) => plug);
     const networkIds = batch.map(({ networkId }) => networkId);
     for (const id of networkIds) this.networks.try(id);
-    await this.rests.attempt(networkIds, () => this.tables.ask(batch, () => this.reportUp(askers, true)));
+    const ask = (): Promise<void> => this.tables.ask(batch, () => this.reportUp(askers, true));
+    await this.rests.attempt(
+      networkIds,
+      ask,
+      batch.map(({ portId }) => portId),
+    );
     return true;
   }
 
   /** Returns the ports whose report the server accepted. Those `nextInLine` share the pull and the write before it. */
   private async reportUp(
-    plugs: readonly Plug[],
+    batch: readonly Plug[],
     refreshTunnels: boolean,
     nextInLine: readonly Plug[] = [],
   ): Promise<Set<Uuid>> {
-    for (const plug of plugs) this.ups.try(plug);
-    await this.verify([...plugs, ...nextInLine]);
+    for (const plug of batch) this.ups.try(plug);
+    await this.verify(batch, nextInLine);
+    const isVerified = (plug: Plug): boolean => !isUnreported(plug) || this.verified.has(plug);
+    const plugs = batch.filter(isVerified);
     const lowered = await this.lowerLeftovers(plugs);
-    this.passDown([...plugs, ...nextInLine]);
+    this.passDown([...plugs, ...nextInLine.filter(isVerified)]);
     // Those are left to the next step, which finds them DOWN and their notes gone.
     const reports = this.reportsOf(plugs.filter((plug) => !lowered.includes(plug)));
-    const shares = shareOut(reports, reports.some((report) => this.isAwaited(report)) ? CALLS_PER_BATCH : 1);
-    return new Set((await allEnded(shares.map((share) => this.callUp(share, refreshTunnels)))).flat());
+    const accepted = new Set<Uuid>();
+    const call = (share: readonly Report[]): Promise<void> =>
+      this.rests.guard(idsOf(share), async () => {
+        for (const id of await this.callUp(share, refreshTunnels)) accepted.add(id);
+      });
+    await Promise.all(
+      shareOut(reports, reports.some((report) => this.isAwaited(report)) ? CALLS_PER_BATCH : 1).map(call),
+    );
+    return accepted;
   }
 
   private async callUp(reports: readonly Report[], refreshTunnels: boolean): Promise<Uuid[]> {
@@ -223,10 +263,21 @@ export class Reporter {
   }
 
   /** A new plug may have been wired from a record that is out of date, and then ACTIVE would be a lie. */
-  private async verify(plugs: readonly Plug[]): Promise<void> {
-    const doubtful = this.reportsOf(plugs).filter(({ plug }) => isUnreported(plug) && !this.verified.has(plug));
-    if (doubtful.length > 0) await this.world.mirror.refreshPorts(idsOf(doubtful));
-    for (const { plug } of doubtful) this.verified.add(plug);
+  private async verify(plugs: readonly Plug[], nextInLine: readonly Plug[]): Promise<void> {
+    for (const { plug, port } of this.reportsOf([...plugs, ...nextInLine])) {
+      if (!isUnreported(plug) || this.verifying.has(plug)) continue;
+      const pulled = this.world.mirror.refreshPorts([port.id]).then(() => {
+        this.verified.add(plug);
+        this.wakeLoop();
+      });
+      this.verifying.set(plug, pulled);
+    }
+    const pulls = plugs.flatMap((plug) => (this.verified.has(plug) ? [] : (this.verifying.get(plug) ?? [])));
+    if (pulls.length > 0) await new Patience(VERIFY_MS).wait(Promise.all(pulls));
+  }
+
+  private isBeingVerified(plug: Plug): boolean {
+    return this.verifying.has(plug) && !this.verified.has(plug);
   }
 
   /** Reports down the new plugs whose ports are still ACTIVE, and returns them. Nova waits for a change to ACTIVE. */
@@ -236,11 +287,13 @@ export class Reporter {
       ({ plug, port }) => isUnreported(plug) && statusOn(settings.host, port) === "ACTIVE",
     );
     if (leftovers.length === 0) return [];
-    const { failed } = await link.api.updateDevices({ up: [], down: idsOf(leftovers), refreshTunnels: false });
-    for (const id of failed) this.rests.add(id);
-    await mirror.refreshPorts(idsOf(leftovers));
-    // One DOWN is enough, even if a DHCP agent has turned the port ACTIVE again.
-    for (const { plug, port } of leftovers) if (!failed.includes(port.id)) plug.note = undefined;
+    await this.rests.guard(idsOf(leftovers), async () => {
+      const { failed } = await link.api.updateDevices({ up: [], down: idsOf(leftovers), refreshTunnels: false });
+      for (const id of failed) this.rests.add(id);
+      await mirror.refreshPorts(idsOf(leftovers));
+      // One DOWN is enough, even if a DHCP agent has turned the port ACTIVE again.
+      for (const { plug, port } of leftovers) if (!failed.includes(port.id)) plug.note = undefined;
+    });
     return plugsOf(leftovers);
   }
 

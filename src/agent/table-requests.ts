@@ -5,7 +5,7 @@ import type { Port } from "../model/objects.js";
 import type { Ip, Uuid } from "../model/values.js";
 import { activeBinding, isDistributed, isSwitched } from "../model/wiring.js";
 import { reviewTable } from "./fdb-review.js";
-import type { Peers } from "./peers.js";
+import type { Peers, Review } from "./peers.js";
 import type { Plug } from "./readiness.js";
 import type { Rests } from "./rests.js";
 import type { World } from "./world.js";
@@ -75,7 +75,9 @@ export class TableRequests {
     // The server publishes a table before it replies, so the marker comes back behind every table that was sent.
     if (asked.size > 0) await this.world.link.flushFdb();
     for (const { request, finish } of questions) {
-      if (asked.has(request.portId)) await finish((inUse, received) => this.review(request, inUse, received));
+      if (!asked.has(request.portId)) continue;
+      const review: Review = (inUse, received) => this.review(request, inUse, received);
+      await this.rests.attempt([request.networkId], () => finish(review));
     }
   }
 

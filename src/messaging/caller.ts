@@ -32,22 +32,32 @@ export class Caller {
   }
 
   async call(request: Request, options: CallOptions = {}): Promise<unknown> {
-    const { timeoutMs = this.settings.responseTimeoutSeconds * 1000, heartbeats = false } = options;
+    const { timeoutMs = this.settings.responseTimeoutSeconds * 1000, heartbeats = false, onOverdue } = options;
     const callId = newId();
     // The server sends no heartbeats for less than 2 s.
     const heartbeatSeconds = heartbeats ? Math.max(2, Math.floor(timeoutMs / 1000)) : undefined;
     const content = encodeRequest(request, { callId, queue: this.queue.name, heartbeatSeconds });
-    const lastExtension = performance.now() + this.settings.maxResponseTimeoutSeconds * 1000 - timeoutMs;
+    const sentAt = performance.now();
+    const leftMs = (): number => sentAt + this.settings.maxResponseTimeoutSeconds * 1000 - performance.now();
+    let overdue = false;
     let timer: NodeJS.Timeout | undefined;
 
     const exchange = (resolve: (result: unknown) => void, reject: (error: unknown) => void): void => {
-      timer = setTimeout(() => {
-        reject(new CallTimeout(`no reply to ${request.method} on ${request.topic} in ${timeoutMs / 1000} s`));
-      }, timeoutMs);
+      const expire = (): void => {
+        if (onOverdue && !overdue && leftMs() > 0) {
+          overdue = true;
+          timer = setTimeout(expire, leftMs());
+          onOverdue();
+        } else {
+          const seconds = overdue ? this.settings.maxResponseTimeoutSeconds : timeoutMs / 1000;
+          reject(new CallTimeout(`no reply to ${request.method} on ${request.topic} in ${seconds} s`));
+        }
+      };
+      timer = setTimeout(expire, timeoutMs);
       this.waiting.set(callId, (reply) => {
         if (reply.kind === "result") resolve(reply.result);
         else if (reply.kind === "failure") reject(reply.error);
-        else if (performance.now() < lastExtension) timer?.refresh();
+        else if (!overdue && leftMs() > timeoutMs) timer?.refresh();
       });
       // The expiry keeps a server that comes back from working through calls that nobody waits for.
       this.publisher.publish(request.topic, content, timeoutMs).catch(reject);

@@ -7,10 +7,17 @@ import type { Request } from "./types.js";
 
 /** As much as RabbitMQ 3 carries by default. It applies before and after decompression. */
 export const MAX_MESSAGE_BYTES = 128 * 2 ** 20;
+/** As many as the server's objects have in that size. Denser text would cost gigabytes and many seconds to parse. */
+export const MAX_REPLY_VALUES = 4_000_000;
+/** Every agent hears each cast, though few need it. One that does can pull the object. */
+export const MAX_CAST_VALUES = 1_000_000;
 const MAX_ID_LENGTH = 128;
 const MAX_FAILURE_LENGTH = 500;
 
 export class BadMessage extends Error {}
+
+/** It may well be true, unlike one that is malformed. */
+export class TooLarge extends BadMessage {}
 
 /** The parts of an AMQP delivery that hold the payload. */
 export interface Body {
@@ -61,13 +68,13 @@ export function encodeRequest(request: Request, from?: ReturnAddress): Buffer {
 }
 
 export function decodeCast(body: Body): Cast {
-  const { method, args, _unique_id: id } = unwrap(body);
+  const { method, args, _unique_id: id } = unwrap(body, MAX_CAST_VALUES);
   if (typeof method !== "string") throw new BadMessage("it names no method");
   return { uniqueId: isId(id) ? id : undefined, method, args: args ?? {} };
 }
 
 export function decodeReply(body: Body): Reply {
-  const { _msg_id: callId, failure, ending, result } = unwrap(body);
+  const { _msg_id: callId, failure, ending, result } = unwrap(body, MAX_REPLY_VALUES);
   if (!isId(callId)) throw new BadMessage("it names no call");
   if (failure !== null && failure !== undefined) return { callId, kind: "failure", error: decodeFailure(failure) };
   if (ending === false) return { callId, kind: "working" };
@@ -76,6 +83,8 @@ export function decodeReply(body: Body): Reply {
 }
 
 function decodeFailure(failure: unknown): RemoteError {
+  if (typeof failure === "string" && hasMoreValues(failure, MAX_CAST_VALUES))
+    throw new TooLarge("its failure has too many values");
   const fields = parseObject(failure, "its failure");
   return new RemoteError(oneLine(fields.class) || "Exception", oneLine(fields.message));
 }
@@ -92,17 +101,21 @@ function isId(value: unknown): value is string {
   return typeof value === "string" && value.length <= MAX_ID_LENGTH;
 }
 
-function unwrap(body: Body): Fields {
-  const outer = parseObject(expand(body).toString(), "its body");
+function unwrap(body: Body, maxValues: number): Fields {
+  const parse = (text: unknown, what: string): Fields => {
+    if (typeof text === "string" && hasMoreValues(text, maxValues)) throw new TooLarge(`${what} has too many values`);
+    return parseObject(text, what);
+  };
+  const outer = parse(expand(body).toString(), "its body");
   const { "oslo.version": version, "oslo.message": payload } = outer;
   if (version === undefined || payload === undefined) return outer;
   if (typeof version !== "string" || !/^2\.\d+$/.test(version)) throw new BadMessage("its envelope is not version 2");
-  return parseObject(payload, "its payload");
+  return parse(payload, "its payload");
 }
 
 function expand({ content, properties }: Body): Buffer {
   const tooLarge = `it is larger than ${MAX_MESSAGE_BYTES / 2 ** 20} MiB`;
-  if (content.length > MAX_MESSAGE_BYTES) throw new BadMessage(tooLarge);
+  if (content.length > MAX_MESSAGE_BYTES) throw new TooLarge(tooLarge);
   const compression = properties.headers?.compression;
   if (compression === undefined || compression === null) return content;
   if (compression !== "application/x-gzip") {
@@ -112,8 +125,22 @@ function expand({ content, properties }: Body): Buffer {
     // What kombu calls gzip is zlib. This reads both.
     return unzipSync(content, { maxOutputLength: MAX_MESSAGE_BYTES });
   } catch (error) {
-    throw new BadMessage(codeOf(error) === "ERR_BUFFER_TOO_LARGE" ? tooLarge : "its compression is damaged");
+    throw codeOf(error) === "ERR_BUFFER_TOO_LARGE"
+      ? new TooLarge(tooLarge)
+      : new BadMessage("its compression is damaged");
   }
+}
+
+/** Each value follows a comma or a bracket. Those inside strings count too. */
+function hasMoreValues(text: string, most: number): boolean {
+  if (text.length <= most) return false;
+  let values = 0;
+  for (const sign of [",", "[", "{"]) {
+    for (let at = text.indexOf(sign); at >= 0; at = text.indexOf(sign, at + 1)) {
+      if (++values > most) return true;
+    }
+  }
+  return false;
 }
 
 function parseObject(text: unknown, what: string): Fields {

@@ -118,15 +118,12 @@ export class Link {
     this.connection.destroy();
   }
 
-  /** amqplib would turn a listener's exception into a closed channel, and the fault would pass for an outage. */
+  /** A message that was not handled is a gap. amqplib would close the channel, and give no reason. */
   private handOver(onDelivery: (delivery: ConsumeMessage) => void, delivery: ConsumeMessage): void {
     try {
       onDelivery(delivery);
     } catch (error) {
-      this.lose("a message could not be handled");
-      process.nextTick(() => {
-        throw error;
-      });
+      this.lose(`a message could not be handled: ${messageOf(error)}`);
     }
   }
 

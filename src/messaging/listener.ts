@@ -4,7 +4,7 @@ import type { Channel, ConsumeMessage } from "amqplib";
 import type { MessagingSettings } from "../config/settings.js";
 import type { Log } from "../log/log.js";
 import { messageOf } from "../util/errors.js";
-import { BadMessage, type Cast, decodeCast, encodeRequest, newId } from "./envelope.js";
+import { BadMessage, type Cast, decodeCast, encodeRequest, newId, TooLarge } from "./envelope.js";
 import { NoServer } from "./errors.js";
 import { checkExchangeFlags, explainRefusal, serverUsesStreams } from "./flags.js";
 import { type Link, Refusal } from "./link.js";
@@ -31,6 +31,7 @@ interface Route {
 
 export class Listener {
   private routes: readonly Route[] | undefined;
+  private onTooLarge: (() => void) | undefined;
   private readonly recent = new RecentIds(REMEMBERED_IDS);
   private readonly markers = new Map<string, () => void>();
 
@@ -51,12 +52,14 @@ export class Listener {
     subscriptions: readonly Subscription[],
     onMessage: (message: Message) => void,
     serverTopic: string,
+    onTooLarge?: () => void,
   ): Promise<void> {
     await checkExchangeFlags(this.link, this.settings, serverTopic);
     const streams = await this.usesStreams(serverTopic);
     if (this.routes) throw new Error("a session listens only once");
     const routes = subscriptions.flatMap((subscription) => this.routesOf(subscription, streams));
     this.routes = routes;
+    this.onTooLarge = onTooLarge;
     try {
       await this.link.work("declare our queues", (channel) => this.declare(channel, routes));
       const queues = new Set([this.inbox.name, ...routes.map((route) => route.queue)]);
@@ -183,6 +186,7 @@ export class Listener {
       if (!(error instanceof BadMessage)) throw error;
       const where = topic ?? this.inbox.name;
       this.log.warn(`Dropped a message of ${delivery.content.length} bytes on ${where}: ${error.message}`);
+      if (error instanceof TooLarge) this.onTooLarge?.();
     }
     return undefined;
   }

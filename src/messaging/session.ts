@@ -56,7 +56,7 @@ export async function openSession(
     lost: link.lost,
     call: (request, options) => caller.call(request, options),
     cast: (request) => publisher.publish(request.topic, encodeRequest(request)),
-    listen: (subscriptions, onMessage, serverTopic) => listener.listen(subscriptions, onMessage, serverTopic),
+    listen: (...args) => listener.listen(...args),
     echo: (topic, host) => listener.echo(topic, host),
     close,
   };

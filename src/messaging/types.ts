@@ -14,6 +14,11 @@ export interface CallOptions {
    * Not for a method that the server may lack: it would go on saying so for ever.
    */
   readonly heartbeats?: boolean;
+  /**
+   * Called in place of the time-out, and the call then waits on until `rpc_response_max_timeout`. A worker that is busy
+   * with one long call cannot even say that it is at work.
+   */
+  readonly onOverdue?: () => void;
 }
 
 export interface Subscription {
@@ -51,12 +56,13 @@ export interface Session {
   /**
    * Call it once, after the server has answered. `serverTopic` is one that the server listens on: our flags must
    * equal those of its exchanges. What was published before the call is dropped, and what is published after it has
-   * resolved is delivered. Rejects with FlagMismatch, NoServer, BrokerError or LinkLost.
+   * resolved is delivered, unless it is too large. Rejects with FlagMismatch, NoServer, BrokerError or LinkLost.
    */
   listen(
     subscriptions: readonly Subscription[],
     onMessage: (message: Message) => void,
     serverTopic: string,
+    onTooLarge?: () => void,
   ): Promise<void>;
   /** Resolves once all that was sent to this host alone before the call has been handed to `onMessage`. */
   echo(topic: string, host: string): Promise<void>;

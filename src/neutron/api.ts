@@ -38,9 +38,10 @@ export interface NeutronApi {
   pullNetworkPorts(networkId: Uuid, known: ReadonlyMap<Uuid, Answer<Port>>): Promise<Port[]>;
   /** The ACTIVE ports that have a binding on this host, be it inactive or another driver's. */
   portsOnHost(): Promise<readonly Uuid[]>;
-  pullObjects(type: ObjectType, filter: Filter): Promise<readonly Primitive[]>;
+  /** With `onOverdue`, a reply is still taken after `rpc_response_timeout`. */
+  pullObjects(type: ObjectType, filter: Filter, onOverdue?: () => void): Promise<readonly Primitive[]>;
   /** Like `pullObjects`, but in the server's own version and without child objects: a quarter of the bytes. */
-  listObjects(type: ObjectType, filter: Filter): Promise<readonly Primitive[]>;
+  listObjects(type: ObjectType, filter: Filter, onOverdue?: () => void): Promise<readonly Primitive[]>;
 }
 
 /** A reply is read in one turn, which heartbeats wait for, at about half a millisecond a port. */
@@ -95,10 +96,15 @@ const getPortsByVnicTypeAndHost: RpcMethod<{ vnic_type: string; host: string }, 
 export function createApi(host: string, send: Send): NeutronApi {
   const call = createCall(send);
 
-  async function pull(type: ObjectType, version: string | null, filter: Filter, more?: Filter): Promise<Primitive[]> {
+  async function pull(
+    type: ObjectType,
+    version: string | null,
+    filter: Filter,
+    onOverdue?: () => void,
+  ): Promise<Primitive[]> {
     // The server takes some empty lists for no filter at all, and sends every object in the cloud.
     if (Object.values(filter).some((values) => values.length === 0)) return [];
-    return call(bulkPull, { resource_type: type, version, filter_kwargs: { ...filter, ...more } });
+    return call(bulkPull, { resource_type: type, version, filter_kwargs: filter }, { onOverdue });
   }
 
   async function pullPorts(ids: Iterable<Uuid>): Promise<Map<Uuid, Answer<Port>>> {
@@ -111,13 +117,14 @@ export function createApi(host: string, send: Send): NeutronApi {
     return answers;
   }
 
-  const listObjects: NeutronApi["listObjects"] = (type, filter) => pull(type, null, filter, { fields: ["id"] });
+  const listObjects: NeutronApi["listObjects"] = (type, filter, onOverdue) =>
+    pull(type, null, { ...filter, fields: ["id"] }, onOverdue);
 
   return {
     call,
     pullPorts,
     listObjects,
-    pullObjects: (type, filter) => pull(type, OBJECT_VERSIONS[type], filter),
+    pullObjects: (type, filter, onOverdue) => pull(type, OBJECT_VERSIONS[type], filter, onOverdue),
 
     async pullNetworkPorts(networkId, known) {
       const current: Port[] = [];

@@ -5,7 +5,8 @@ import { CallTimeout, LinkLost, type Message, type Session, type Subscription } 
 import { pause } from "../util/backoff.js";
 import { createApi, type NeutronApi } from "./api.js";
 import { Calls } from "./calls.js";
-import { awaitServer, probe, SILENT } from "./probe.js";
+import { awaitServer, probe, PROBE_EVERY_MS, SILENT } from "./probe.js";
+import type { ReportClock } from "./report-clock.js";
 import { type AgentState, buildReport, reportState } from "./report.js";
 import { isRpcFailure, orFailure, PLUGIN_TOPIC, type Send } from "./rpc.js";
 import { VersionCheck } from "./version-check.js";
@@ -14,21 +15,33 @@ import { BRIDGING_SLACK_MS, type ObjectType, VERSION_CACHE_MS } from "./versions
 export interface Speaker {
   readonly types: readonly ObjectType[];
   readonly subscriptions: readonly Subscription[];
+  readonly clock: ReportClock;
   readonly agentState: () => AgentState | undefined;
   readonly isStarting: () => boolean;
   readonly onMessage: (message: Message) => void;
+  readonly onTooLarge: () => void;
   readonly onWaiting: (reason?: string) => void;
-  readonly onReady: () => void;
+  /** `missed`: pushes may have been. A server that was only slow has sent them all. */
+  readonly onReady: (missed: boolean) => void;
 }
 
 const TICK_MS = 1000;
-/** Seconds without any reply, while calls are waiting, until we probe and until the server counts as gone. */
-const PROBE_AFTER = 2;
-const GONE_AFTER = 6;
+/** Seconds from a probe, without any reply, until the server counts as gone. */
+const GONE_AFTER = 4;
+const RAREST_PROBE_MS = 15_000;
+/** One may be stuck behind a long call. More would only pile up. */
+const HEARTBEATS_OUT = 2;
 /** Seconds between probes when there are no heartbeats to show that the server has gone. */
-const IDLE_PROBE = 30;
+const IDLE_PROBE = 32;
 /** Asking whether the server has restarted costs it a report, and it may just be busy. */
 const ASK_RESTART_EVERY_MS = 30_000;
+/** How far this host's clock may be ahead of the server's. */
+const CLOCK_SKEW_MS = 60_000;
+
+/** The longer the server has been at a call, the less often it is asked whether it is there. */
+function probeEveryMs(waitedMs = 0): number {
+  return Math.min(Math.max(waitedMs / 4, PROBE_EVERY_MS), RAREST_PROBE_MS);
+}
 
 export class Conversation {
   private readonly calls: Calls;
@@ -36,6 +49,11 @@ export class Conversation {
   private readonly api: NeutronApi;
   /** A spell of work. It is aborted, with the reason, when the server stops answering. */
   private spell = new AbortController();
+  private readonly over = new AbortController();
+  /** The server has taken a report in this spell. */
+  private ready = false;
+  /** Pushes may have been missed since everything was last pulled. */
+  private missed = true;
   private versionWait?: AbortController;
   /** The later versions will still be heard when the server's caches have taken in a report that is made now. */
   private bridged = true;
@@ -47,7 +65,7 @@ export class Conversation {
     private readonly log: Log,
     private readonly speaker: Speaker,
   ) {
-    this.calls = new Calls(session);
+    this.calls = new Calls(session, settings.messaging);
     this.versions = new VersionCheck(speaker.types);
     this.api = createApi(settings.host, this.send);
   }
@@ -60,7 +78,7 @@ export class Conversation {
 
   /** Resolves, to the reason, once the session is of no more use or `stop` is aborted. */
   async hold(stop: AbortSignal): Promise<Error> {
-    const over = new AbortController();
+    const { over } = this;
     const onStop = (): void => over.abort(new LinkLost("the agent is stopping"));
     const ended = new Promise<Error>((resolve) => {
       over.signal.addEventListener("abort", () => {
@@ -78,36 +96,52 @@ export class Conversation {
     return reason;
   }
 
+  /** Has everything pulled again, now or as soon as the link is ready. */
+  doubt(): void {
+    if (this.ready) this.speaker.onReady(true);
+    else this.missed = true;
+  }
+
   private async talk(over: AbortSignal): Promise<void> {
     const isOver = (): boolean => over.aborted;
     const wait = (reason?: string): void => {
+      this.ready = false;
       if (!isOver()) this.speaker.onWaiting(reason);
     };
+    const serverAnswers = (): Promise<void> =>
+      awaitServer(this.api.call, over, wait, () => probeEveryMs(this.calls.waits[0]));
     wait();
-    await awaitServer(this.api.call, over, wait);
+    await serverAnswers();
     if (isOver()) return;
-    await this.session.listen(this.speaker.subscriptions, this.speaker.onMessage, PLUGIN_TOPIC);
+    await this.session.listen(
+      this.speaker.subscriptions,
+      this.speaker.onMessage,
+      PLUGIN_TOPIC,
+      this.speaker.onTooLarge,
+    );
     void pause(BRIDGING_SLACK_MS, over).then(() => (this.bridged = false));
     while (!isOver()) {
       const spell = (this.spell = new AbortController());
-      void this.calls.writeOff(over);
       void this.watch(spell);
       void this.heartbeat(spell);
       await new Promise((resolve) => spell.signal.addEventListener("abort", resolve));
-      this.versionWait?.abort();
       if (isOver()) return;
       wait(String(spell.signal.reason));
-      // A server that answers probes and fails all else must not be asked in a tight loop.
-      if (spell.signal.reason !== SILENT) await pause(TICK_MS, over);
-      await awaitServer(this.api.call, over, wait);
+      if (spell.signal.reason !== SILENT) {
+        this.missed = true;
+        // A server that answers probes and fails all else must not be asked in a tight loop.
+        await pause(TICK_MS, over);
+      }
+      await serverAnswers();
     }
   }
 
-  /** Ends the spell when calls are waiting and nothing has been answered for some seconds, not even a probe. */
+  /** Ends the spell when calls are waiting and nothing has been answered for some seconds, not even two probes. */
   private async watch(spell: AbortController): Promise<void> {
     let replies = this.calls.replies;
     let unanswered = 0;
     let idle = 0;
+    let probeAt = 0;
     for (;;) {
       await pause(TICK_MS, spell.signal);
       if (spell.signal.aborted) return;
@@ -115,71 +149,117 @@ export class Conversation {
       replies = this.calls.replies;
       idle = heard ? 0 : idle + 1;
       unanswered = heard || !this.calls.waiting ? 0 : unanswered + 1;
-      if (unanswered >= GONE_AFTER) spell.abort(SILENT);
-      else if (unanswered === PROBE_AFTER || idle === IDLE_PROBE + PROBE_AFTER) {
+      if (unanswered <= 1) probeAt = Math.round(probeEveryMs(this.calls.waits.at(-1)) / TICK_MS);
+      if (unanswered >= probeAt + GONE_AFTER) spell.abort(SILENT);
+      // The broker deals probes out in turn, so the second misses a worker that is busy with one long call.
+      else if (unanswered === probeAt || unanswered === probeAt + GONE_AFTER / 2 || idle === IDLE_PROBE) {
         void this.inquire(spell);
       }
     }
   }
 
-  /**
-   * A server that restarts quickly answers the probe late, and never the calls that it died with. It gives itself away
-   * by dropping a report that is dated before the silence.
-   */
+  /** A server that restarts quickly answers the probe late, and never the calls that it died with. */
   private async inquire(spell: AbortController): Promise<void> {
-    const [asked, stillWaiting] = [Date.now(), this.calls.stillWaiting()];
-    const reason = await probe(this.api.call, GONE_AFTER * TICK_MS);
+    const [asked, stillWaiting] = [performance.now(), this.calls.stillWaiting()];
+    const reason = await probe(this.api.call, (GONE_AFTER + 2) * TICK_MS);
     if (reason !== undefined && reason !== SILENT) spell.abort(reason);
-    if (reason !== undefined || Date.now() - asked < TICK_MS / 4 || !stillWaiting()) return;
+    if (reason !== undefined || performance.now() - asked < TICK_MS / 4 || !stillWaiting()) return;
     const state = this.speaker.agentState();
     if (state === undefined || spell.signal.aborted || asked < this.askRestartAfter) return;
     this.askRestartAfter = asked + ASK_RESTART_EVERY_MS;
-    const report = buildReport(this.settings, state, { starting: false, at: asked - (PROBE_AFTER + 1) * TICK_MS });
-    const status = await orFailure(this.api.call(reportState, report));
-    if (status === null) spell.abort("neutron-server has restarted");
-    else if (status === "new" || status === "revived") spell.abort("neutron-server had lost track of this agent");
+    await this.report(spell, state, { backdated: true });
   }
 
   /** The first report makes the link ready: l2population needs our tunnel address before it hears of any port. */
   private async heartbeat(spell: AbortController): Promise<void> {
     const intervalMs = this.settings.reportIntervalSeconds * 1000;
-    const isOver = (): boolean => spell.signal.aborted;
-    let ready = false;
-    let withVersions = true;
-
-    const report = async (state: AgentState): Promise<void> => {
-      const types = withVersions ? this.speaker.types : undefined;
-      const args = buildReport(this.settings, state, { starting: this.speaker.isStarting(), types });
-      const status = await orFailure(this.api.call(reportState, args));
-      if (isOver()) return;
-      if (status === null) {
-        spell.abort("neutron-server drops our reports as older than itself: check this host's clock");
-      } else if (isRpcFailure(status)) {
-        spell.abort(status instanceof CallTimeout ? SILENT : `report_state failed: ${status.message}`);
-      } else if (status === "new" && types === undefined) {
-        // Somebody has deleted the agent's row, and our versions with it.
-        [ready, withVersions] = [false, true];
-        await report(state);
-      } else if (!ready || status === "revived") {
-        if (ready) this.log.warn("neutron-server had taken this agent for dead");
-        void this.checkVersions(this.bridged);
-        [ready, withVersions] = [true, false];
-        this.speaker.onReady();
-      }
-    };
-
-    while (!isOver()) {
+    let out = 0;
+    while (!spell.signal.aborted) {
       const state = this.speaker.agentState();
-      if (state === undefined) {
-        if (!(ready as boolean)) this.speaker.onWaiting("Open vSwitch does not answer, so no report is sent");
+      if (state === undefined && !this.ready)
+        this.speaker.onWaiting("Open vSwitch does not answer, so no report is sent");
+      if (state === undefined || out === HEARTBEATS_OUT) {
         await pause(TICK_MS / 4, spell.signal);
-      } else {
-        // Not awaited: a slow reply must not make the next heartbeat late.
-        void report(state);
-        if (intervalMs === 0) return;
-        await pause(intervalMs, spell.signal);
+        continue;
       }
+      out++;
+      // Not awaited: a slow reply must not make the next heartbeat late.
+      void this.report(spell, state, { backdated: !this.ready }).then(() => out--);
+      if (intervalMs === 0) return;
+      await pause(intervalMs, spell.signal);
     }
+  }
+
+  /** One that is backdated also asks whether the server has restarted, since it is then dropped. */
+  private async report(
+    spell: AbortController,
+    state: AgentState,
+    { backdated }: { backdated: boolean },
+  ): Promise<void> {
+    const { clock } = this.speaker;
+    const { earliest } = clock;
+    const types = this.missed ? this.speaker.types : undefined;
+    const at = backdated && earliest !== undefined ? earliest : clock.now();
+    const args = buildReport(this.settings, state, {
+      starting: at !== earliest && this.speaker.isStarting(),
+      types,
+      at,
+    });
+    const status = await orFailure(this.api.call(reportState, args));
+    if (status === "new" || status === "revived") this.missed = true;
+    if (spell.signal.aborted) return;
+    if (isRpcFailure(status)) {
+      spell.abort(status instanceof CallTimeout ? SILENT : `report_state failed: ${status.message}`);
+    } else if (status === null) {
+      if (this.dropped(spell, state, at, earliest)) await this.report(spell, state, { backdated: false });
+    } else {
+      clock.accepted(at);
+      if (status === "revived" && this.ready) this.log.warn("neutron-server had taken this agent for dead");
+      // Somebody has deleted the agent's row, and our versions with it.
+      if (status === "new" && types === undefined) await this.report(spell, state, { backdated: false });
+      else this.taken();
+    }
+  }
+
+  /** Finds out why a report was dropped. Returns whether to send another at once. */
+  private dropped(spell: AbortController, state: AgentState, at: number, earliest: number | undefined): boolean {
+    const { clock } = this.speaker;
+    if (at !== earliest && clock.undoStep()) {
+      const seconds = Math.round(clock.aheadMs / 1000);
+      this.log.warn(
+        `This host's clock has stepped back, and neutron-server drops reports that are older than itself. They are now dated ${seconds} s ahead`,
+      );
+      return true;
+    }
+    if (earliest === undefined) {
+      clock.lead();
+      spell.abort(
+        "neutron-server drops our reports as older than itself, so they are dated ahead: check this host's clock",
+      );
+      return false;
+    }
+    // Otherwise another report has brought the same news.
+    if (clock.earliest !== earliest) return false;
+    clock.earliest = undefined;
+    this.missed = true;
+    void this.calls.writeOff(this.over.signal, (ageMs) => this.startedWithin(ageMs, state, earliest));
+    if (this.ready) spell.abort("neutron-server has restarted");
+    return !this.ready;
+  }
+
+  /** It is known to have started after `earliest`, but that restart may be weeks old. */
+  private async startedWithin(ms: number, state: AgentState, earliest: number): Promise<boolean> {
+    const at = this.speaker.clock.now() - ms - CLOCK_SKEW_MS;
+    if (at <= earliest) return true;
+    const report = buildReport(this.settings, state, { starting: false, at });
+    return (await orFailure(this.api.call(reportState, report))) === null;
+  }
+
+  private taken(): void {
+    const { ready, missed } = this;
+    [this.ready, this.missed] = [true, false];
+    if (missed) void this.checkVersions(this.bridged);
+    if (missed || !ready) this.speaker.onReady(missed);
   }
 
   private async checkVersions(heardLater: boolean): Promise<void> {
@@ -189,6 +269,6 @@ export class Conversation {
     await pause(VERSION_CACHE_MS, signal);
     if (isOver() || !(await this.versions.mayHaveMissedPushes(this.api, heardLater)) || isOver()) return;
     this.log.info("neutron-server took a minute to publish our object versions, so pushes may have been missed");
-    this.speaker.onReady();
+    this.doubt();
   }
 }

@@ -5,10 +5,12 @@ import type { Log } from "../log/log.js";
 import { LinkLost, type Message, openSession, type Session, type Subscription } from "../messaging/session.js";
 import type { Notice } from "../model/notices.js";
 import { Backoff, pause } from "../util/backoff.js";
+import { messageOf } from "../util/errors.js";
 import { createApi, type NeutronApi } from "./api.js";
 import { Conversation } from "./conversation.js";
 import { decodeNotices } from "./decode/notices.js";
 import { decodePush, type Push } from "./decode/push.js";
+import { ReportClock } from "./report-clock.js";
 import type { AgentState } from "./report.js";
 import { isRpcFailure, orFailure } from "./rpc.js";
 import { L2POPULATION_TOPIC, noticeSubscriptions, objectTypesFor, pushSubscriptions } from "./topics.js";
@@ -26,10 +28,22 @@ export interface LinkState {
 
 export interface LinkEvents {
   state: [LinkState];
-  /** Pushes may have been missed, so pull again. */
+  /** Pushes may have been missed, so pull again. After a server that was only slow, there is just a `state`. */
   ready: [];
   push: [Push];
   notice: [Notice];
+}
+
+/** The server sends one of each at a time, or a trunk's subports. Each may cost as much as the host has rules or peers. */
+const MOST_OBJECTS = 100;
+const MOST_SUBPORTS = 4094;
+const MOST_NOTICES = 100;
+const MOST_REMOVED_ENTRIES = 10_000;
+const MAKE_UP_EVERY_MS = 60_000;
+
+function removedBy(notice: Notice): number {
+  if (notice.kind === "fdb-change") return notice.before.length;
+  return notice.kind === "fdb-remove" ? notice.peers.reduce((sum, { entries }) => sum + 1 + entries.length, 0) : 0;
 }
 
 export class ServerLink extends EventEmitter<LinkEvents> {
@@ -39,6 +53,7 @@ export class ServerLink extends EventEmitter<LinkEvents> {
 
   private readonly types: ObjectType[] = [];
   private readonly routes = new Map<string, { subscription: Subscription; handle: (message: Message) => void }>();
+  private readonly clock = new ReportClock();
   private readonly stopping = new AbortController();
   private readonly backoff = new Backoff(250, 2000);
   /** What has been logged since the link was last ready. */
@@ -47,6 +62,9 @@ export class ServerLink extends EventEmitter<LinkEvents> {
   private running?: Promise<void>;
   private closed?: Promise<void>;
   private starting = true;
+  /** How many messages have been skipped since everything was last pulled for that reason. */
+  private skipped = 0;
+  private makingUp = false;
 
   constructor(
     private readonly settings: Settings,
@@ -129,14 +147,16 @@ export class ServerLink extends EventEmitter<LinkEvents> {
     const conversation = new Conversation(session, this.settings, this.log, {
       types: this.types,
       subscriptions: [...this.routes.values()].map((route) => route.subscription),
+      clock: this.clock,
       agentState: this.agentState,
       isStarting: () => this.starting,
-      onMessage: (message) => this.routes.get(message.topic)?.handle(message),
+      onMessage: (message) => this.onMessage(message),
+      onTooLarge: () => void this.makeUp(),
       onWaiting: (reason) => this.setState({ kind: "probing", reason, broker }),
-      onReady: () => {
+      onReady: (missed) => {
         this.backoff.reset();
         this.setState({ kind: "ready", broker });
-        this.emit("ready");
+        if (missed) this.emit("ready");
       },
     });
     this.current = { session, conversation };
@@ -164,15 +184,48 @@ export class ServerLink extends EventEmitter<LinkEvents> {
     this.emit("state", state);
   }
 
+  private onMessage(message: Message): void {
+    try {
+      this.routes.get(message.topic)?.handle(message);
+    } catch (error) {
+      this.skip(message, messageOf(error));
+    }
+  }
+
+  private skip({ topic }: Message, reason: string): void {
+    this.log.warn(`skipped a message on ${topic}, and will pull everything instead: ${reason}`);
+    void this.makeUp();
+  }
+
+  /** Pulls everything, for a message that may have been news. Many such messages must not swamp the server. */
+  private async makeUp(): Promise<void> {
+    this.skipped++;
+    if (this.makingUp) return;
+    this.makingUp = true;
+    while (this.skipped > 0 && !this.stopped) {
+      this.skipped = 0;
+      this.current?.conversation.doubt();
+      await pause(MAKE_UP_EVERY_MS, this.stopping.signal);
+    }
+    this.makingUp = false;
+  }
+
   private onPush(type: ObjectType, message: Message): void {
     const push = decodePush(type, message.args);
-    if (push.kind === "found") this.emit("push", push.value);
-    else this.log.warn(`ignored a message on ${message.topic}: ${push.reason}`);
+    if (push.kind !== "found") this.log.warn(`ignored a message on ${message.topic}: ${push.reason}`);
+    else if (push.value.objects.length > (type === "SubPort" ? MOST_SUBPORTS : MOST_OBJECTS)) {
+      this.skip(message, "it has too many objects");
+    } else this.emit("push", push.value);
   }
 
   private onNotice(message: Message): void {
     const notices = decodeNotices(message, this.settings.tunnels?.localIp);
     if (typeof notices === "string") this.log.warn(`ignored a message on ${message.topic}: ${notices}`);
-    else for (const notice of notices) this.emit("notice", notice);
+    else if (
+      notices.length > MOST_NOTICES ||
+      notices.reduce((sum, it) => sum + removedBy(it), 0) > MOST_REMOVED_ENTRIES
+    ) {
+      this.skip(message, "it has too many changes");
+    } else for (const notice of notices) this.emit("notice", notice);
   }
 }

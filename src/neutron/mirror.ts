@@ -18,10 +18,10 @@ import { type Closure, closureOf, dependOnTheSame, type Features, KINDS, nameThe
 import { GroupStore } from "./mirror/group-store.js";
 import { Ledger } from "./mirror/ledger.js";
 import { PortStore } from "./mirror/port-store.js";
-import type { Context, Lane, PullQueue, Source } from "./mirror/pull-queue.js";
+import type { Context, Lane, PullQueue } from "./mirror/pull-queue.js";
 import { RemoteGroups } from "./mirror/remote-groups.js";
 import { Roster } from "./mirror/roster.js";
-import type { Store } from "./mirror/store.js";
+import type { Store, Supply } from "./mirror/store.js";
 import { WholeStore } from "./mirror/whole-store.js";
 import type { ObjectType } from "./versions.js";
 
@@ -71,11 +71,15 @@ export class Mirror extends EventEmitter<{ change: [] }> {
     const isKept = (id: Uuid): boolean =>
       roster.has(id) || this.stores.groups.hasRule(id) || KINDS.some((kind) => this.stores[kind].tracked.has(id));
     const context: Context = { log, ledger: new Ledger(isKept), isKept, settle: () => this.settle() };
-    const source = (type: ObjectType, what: string): Pick<Source, "what" | "batchSize" | "fetch"> => ({
+    const source = (type: ObjectType, what: string): Supply => ({
       what,
       batchSize: 100,
-      fetch: (id) => api.pullObjects(type, { id }),
+      fetch: (id, onOverdue) => api.pullObjects(type, { id }, onOverdue),
     });
+    const addressGroups: Supply = {
+      ...source("AddressGroup", "address groups"),
+      list: (id, onOverdue) => api.listObjects("AddressGroup", { id }, onOverdue),
+    };
     const changed = (reshapes: boolean): void => {
       this.due.event = true;
       this.due.closure ||= reshapes;
@@ -101,7 +105,7 @@ export class Mirror extends EventEmitter<{ change: [] }> {
       ports: portStore,
       groups: new GroupStore(context, api, groups),
       remoteGroups: new RemoteGroups(context, api, members, roster, { queue: portStore.queue, answers: ports.map }),
-      addressGroups: new WholeStore(context, source("AddressGroup", "address groups"), members, decodeAddressGroup),
+      addressGroups: new WholeStore(context, addressGroups, members, decodeAddressGroup),
       networks: new WholeStore(context, source("Network", "networks"), networks, decodeNetwork),
       policies: new WholeStore(context, source("QosPolicy", "QoS policies"), policies, decodeQosPolicy),
     };

@@ -16,12 +16,12 @@ const hasAliveNeutronServer: RpcMethod<Record<string, never>, boolean> = {
 };
 
 export const SILENT = "neutron-server does not answer";
-const PROBE_EVERY_MS = 2000;
+export const PROBE_EVERY_MS = 2000;
 const COMMAND_TIMEOUT_MS = 10_000;
 
 /** Resolves to the reason why the server is of no use, if there is one. */
 export async function probe(call: Call, timeoutMs?: number): Promise<string | undefined> {
-  const alive = await orFailure(call(hasAliveNeutronServer, {}, timeoutMs));
+  const alive = await orFailure(call(hasAliveNeutronServer, {}, { timeoutMs }));
   if (!isRpcFailure(alive)) return alive ? undefined : "neutron-server cannot reach its database";
   if (alive instanceof CallTimeout) return SILENT;
   return alive instanceof RemoteError ? `neutron-server answers with ${alive.remoteClass}` : alive.message;
@@ -32,23 +32,32 @@ export async function probe(call: Call, timeoutMs?: number): Promise<string | un
  *
  * A probe waits in the server's queue until it expires. Short ones keep that queue small and make up for a probe that
  * a dying server took with it. One long one is always out as well, for a server too slow to answer a short one.
+ * Each short one lasts until the next, so a server that starts finds one waiting, however rare they are.
  */
-export async function awaitServer(call: Call, signal: AbortSignal, onReason: (reason: string) => void): Promise<void> {
+export async function awaitServer(
+  call: Call,
+  signal: AbortSignal,
+  onReason: (reason: string) => void,
+  everyMs: () => number,
+): Promise<void> {
   const answered = new AbortController();
   const over = AbortSignal.any([signal, answered.signal]);
   let patientIsOut = false;
+  let turnedAway = false;
 
-  async function ask(patient: boolean): Promise<void> {
+  async function ask(patient: boolean, intervalMs: number): Promise<void> {
     patientIsOut ||= patient;
-    const reason = await probe(call, patient ? undefined : PROBE_EVERY_MS);
+    const reason = await probe(call, patient ? undefined : intervalMs);
     if (patient) patientIsOut = false;
+    turnedAway = reason !== SILENT;
     if (reason === undefined) answered.abort();
     else if (!over.aborted) onReason(reason);
   }
 
   while (!over.aborted) {
-    void ask(!patientIsOut);
-    await pause(PROBE_EVERY_MS * (0.75 + Math.random() / 4), over);
+    const intervalMs = (turnedAway as boolean) ? PROBE_EVERY_MS : everyMs();
+    void ask(!patientIsOut, intervalMs);
+    await pause(intervalMs * (0.75 + Math.random() / 4), over);
   }
 }
 

@@ -28,12 +28,11 @@ export interface ReportExtras {
   readonly starting: boolean;
   /** The server passes these on to all its workers, so they are sent only when it may lack them. */
   readonly types?: readonly ObjectType[];
-  /** Its date, if not now. */
-  readonly at?: number;
+  readonly at: number;
 }
 
 export function buildReport(settings: Settings, state: AgentState, extras: ReportExtras): Report {
-  const { starting, types, at = Date.now() } = extras;
+  const { starting, types, at } = extras;
   const { bridges, tunnels } = settings;
   const agent = {
     agent_type: "Open vSwitch agent",

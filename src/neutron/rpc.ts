@@ -1,7 +1,8 @@
 // How an RPC method is declared and called.
 import type { z } from "zod";
-import { type CallOptions, MessagingError, type Request } from "../messaging/session.js";
-import { check } from "./decode/check.js";
+import { type CallOptions, CallTimeout, MessagingError, type Request } from "../messaging/session.js";
+import { messageOf } from "../util/errors.js";
+import { check, type Decoded } from "./decode/check.js";
 
 export const PLUGIN_TOPIC = "q-plugin";
 
@@ -22,11 +23,14 @@ export type Send = (request: Request, options: CallOptions) => Promise<unknown>;
 export type Call = <Args extends Request["args"], Reply>(
   method: RpcMethod<Args, Reply>,
   args: NoInfer<Args>,
-  timeoutMs?: number,
+  options?: Omit<CallOptions, "heartbeats">,
 ) => Promise<Reply>;
 
 /** The server answered, but not in the shape that the method promises. */
 export class BadReply extends MessagingError {}
+
+/** The call died with the server, so its time-out says nothing of the call. */
+export class ServerRestarted extends CallTimeout {}
 
 /** A failure that says nothing of the cloud: a time-out, a remote error, a lost link or a reply of the wrong shape. */
 export function isRpcFailure(error: unknown): error is MessagingError {
@@ -41,10 +45,19 @@ export function orFailure<T>(work: Promise<T>): Promise<T | MessagingError> {
   });
 }
 
+/** The checker runs out of stack when it gathers the faults of a long list. */
+function checkReply<Reply>(schema: z.ZodType<Reply>, result: unknown): Decoded<Reply> {
+  try {
+    return check(schema, result);
+  } catch (error) {
+    return { kind: "unreadable", reason: messageOf(error) };
+  }
+}
+
 export function createCall(send: Send): Call {
-  return async ({ topic, name, version, namespace, slow, reply }, args, timeoutMs) => {
-    const result = await send({ topic, method: name, version, namespace, args }, { timeoutMs, heartbeats: slow });
-    const checked = check(reply, result);
+  return async ({ topic, name, version, namespace, slow, reply }, args, options) => {
+    const result = await send({ topic, method: name, version, namespace, args }, { ...options, heartbeats: slow });
+    const checked = checkReply(reply, result);
     if (checked.kind === "unreadable") throw new BadReply(`cannot read the reply to ${name}: ${checked.reason}`);
     return checked.value;
   };

@@ -5,6 +5,7 @@ import { literal, parseMac, type Mac } from "../../model/values.js";
 import { allocateDvrMac, getDvrMacList } from "../../neutron/dvr.js";
 import { distributedRoutingParts } from "../../pipeline/distributed-routing.js";
 import type { Part } from "../../pipeline/part.js";
+import type { Overdue } from "../../util/backlog.js";
 import { Backoff } from "../../util/backoff.js";
 import type { Feature } from "../feature.js";
 import { Loop } from "../loop.js";
@@ -19,6 +20,7 @@ export class DistributedRouting implements Feature {
   private all: ReadonlySet<Mac> = new Set();
   /** What has been announced since the last pull began, which its reply may be too old to have. */
   private announced = new Set<Mac>();
+  private owedSince: number | undefined;
   private readonly loop: Loop;
   private readonly stopping = new AbortController();
 
@@ -29,12 +31,19 @@ export class DistributedRouting implements Feature {
     const { link, log } = world;
     this.loop = new Loop("get the DVR MACs", () => this.pull(), new Backoff(500, 10_000), log);
     link.on("ready", () => this.loop.hurry());
+    link.on("state", () => this.owedSince !== undefined && this.loop.wake());
     link.on("notice", (notice) => {
       if (notice.kind === "dvr-macs") this.hear(notice.macs);
     });
     void this.loop.run(this.stopping.signal, () => {
       if (link.state.kind === "ready") wake();
     });
+  }
+
+  get oldestDue(): Overdue | undefined {
+    return this.owedSince === undefined
+      ? undefined
+      : { what: "asking the server for the DVR MACs", since: this.owedSince };
   }
 
   lacks(): string | undefined {
@@ -62,6 +71,7 @@ export class DistributedRouting implements Feature {
 
   private async pull(): Promise<void> {
     const { link, log, settings } = this.world;
+    this.owedSince ??= performance.now();
     if (link.state.kind !== "ready") return;
     this.announced = new Set();
     const list = await link.api.call(getDvrMacList, {});
@@ -69,6 +79,7 @@ export class DistributedRouting implements Feature {
     const own = listed ?? (await link.api.call(allocateDvrMac, { host: settings.host }));
     if (own !== this.own) log.info(`Routed frames leave this host with the DVR MAC ${own}`);
     this.own = own;
+    this.owedSince = undefined;
     this.all = new Set([own, ...list.map(({ mac }) => mac), ...this.announced]);
   }
 }

@@ -1,5 +1,6 @@
 import { Backoff, pause } from "../../util/backoff.js";
 import { Loop } from "../loop.js";
+import { Rests } from "../rests.js";
 import type { World } from "../world.js";
 
 /** About as often as the mirror looks for pushes that the server never sent. */
@@ -7,6 +8,7 @@ const RECHECK_MS = 600_000;
 
 /** A feature's talk with the server, in a loop of its own so that a slow server never delays the switch. */
 export class Errands {
+  readonly rests: Rests;
   private readonly loop: Loop;
   private readonly stopping = new AbortController();
   private started = false;
@@ -20,8 +22,11 @@ export class Errands {
   ) {
     const pass = (): Promise<void> => (link.state.kind === "ready" ? step() : Promise.resolve());
     this.loop = new Loop(job, pass, new Backoff(500, 10_000), log);
+    this.rests = new Rests(job, log, () => this.loop.wake());
+    link.on("state", () => this.loop.wake());
     link.on("ready", () => {
       doubt();
+      this.rests.clear();
       this.loop.hurry();
     });
   }

@@ -8,6 +8,7 @@ import type { Uuid } from "../../model/values.js";
 import { isRpcFailure, orFailure } from "../../neutron/api.js";
 import { pullTrunks, trunksIn, updateSubportBindings, updateTrunkStatus } from "../../neutron/trunks.js";
 import { trunkBridgeName, trunkOf, unwiredPorts, type TrunkBridge } from "../../pipeline/trunks.js";
+import { Backlog, type Overdue } from "../../util/backlog.js";
 import type { World } from "../world.js";
 import { Errands } from "./errands.js";
 
@@ -20,6 +21,7 @@ interface Case {
   bridge: TrunkBridge;
   answer?: Answer<Trunk>;
   stale: boolean;
+  pulling?: boolean;
   /** The mirror's answers for the parent and then the subports, as last seen. */
   ports: readonly (Answer<Port> | undefined)[];
   /** By subport: how often the server has failed to bind it. */
@@ -29,6 +31,7 @@ interface Case {
 export class TrunkReporter {
   private readonly cases = new Map<Uuid, Case>();
   private readonly errands: Errands;
+  private readonly backlog = new Backlog<Uuid>((id) => `settling the trunk of port ${id} with the server`);
   private integration: BridgeRow | undefined;
 
   constructor(
@@ -38,10 +41,14 @@ export class TrunkReporter {
     const doubtAll = (): void => this.cases.forEach((it) => this.doubt(it));
     this.errands = new Errands(world, "settle trunks with the server", () => this.step(), doubtAll);
     world.link.on("push", (push) => {
-      const names = trunksIn(push).map(trunkBridgeName);
-      if (names.length === 0) return;
-      for (const it of this.cases.values()) if (names.includes(it.bridge.row.name)) this.doubt(it);
+      const names = new Set(trunksIn(push).map(trunkBridgeName));
+      if (names.size === 0) return;
+      for (const it of this.cases.values()) if (names.has(it.bridge.row.name)) this.doubt(it);
     });
+  }
+
+  get oldestDue(): Overdue | undefined {
+    return this.backlog.oldest((id) => this.cases.has(id));
   }
 
   answerFor({ guest }: TrunkBridge): Answer<Trunk> | undefined {
@@ -80,26 +87,56 @@ export class TrunkReporter {
     this.errands.wake();
   }
 
-  /** One call for each trunk that needs one. A trunk whose call fails holds up no other. */
+  /** One call for each trunk that needs one. A trunk whose call fails or hangs holds up no other. */
   private async step(): Promise<void> {
-    let failure: Error | undefined;
-    for (const it of [...this.cases.values()]) {
-      await this.pull();
-      const outcome = await orFailure(this.settle(it));
-      if (isRpcFailure(outcome)) failure = outcome;
+    const { rests } = this.errands;
+    const owed = [...this.cases].filter(([, it]) => it.stale || it.pulling === true || this.callFor(it));
+    this.backlog.replace(new Set(owed.map(([id]) => id)));
+    const turn = new Map(owed);
+    await this.pullStale();
+    for (;;) {
+      const [next] = rests.pick(turn, ([id]) => `the trunk of port ${id}`, 1);
+      if (!next) return;
+      const [id, it] = next;
+      turn.delete(id);
+      const call = this.cases.get(id) === it ? this.callFor(it) : undefined;
+      if (!call) continue;
+      this.backlog.try(id);
+      await rests.attempt([`the trunk of port ${id}`], async () => {
+        try {
+          await call();
+          this.backlog.done(id);
+        } finally {
+          it.stale = true;
+          this.errands.wake();
+        }
+      });
+      await this.pullStale();
     }
-    if (failure) throw failure;
   }
 
-  private async pull(): Promise<void> {
-    const stale = [...this.cases].filter(([, it]) => it.stale);
+  private async pullStale(): Promise<void> {
+    const { rests } = this.errands;
+    const stale = rests.pick(
+      [...this.cases].filter(([, it]) => it.stale),
+      ([id]) => id,
+      Infinity,
+    );
     if (stale.length === 0) return;
-    for (const [, it] of stale) it.stale = false;
+    for (const [id] of stale) this.backlog.try(id);
+    await rests.attempt(
+      stale.map(([id]) => id),
+      () => this.pull(stale),
+    );
+    this.errands.wake();
+  }
+
+  private async pull(stale: readonly (readonly [Uuid, Case])[]): Promise<void> {
+    for (const [, it] of stale) Object.assign(it, { stale: false, pulling: true });
     const parentIds = stale.map(([id]) => id);
-    const answers = await pullTrunks(this.world.link.api, parentIds).catch((error: unknown) => {
-      for (const [, it] of stale) it.stale = true;
-      throw error;
-    });
+    const answers = await orFailure(pullTrunks(this.world.link.api, parentIds));
+    for (const [, it] of stale) Object.assign(it, { stale: it.stale || isRpcFailure(answers), pulling: false });
+    if (isRpcFailure(answers)) throw answers;
     for (const [id, it] of stale) {
       const answer = answers.get(id);
       if (same(it.answer, answer)) continue;
@@ -111,27 +148,23 @@ export class TrunkReporter {
     }
   }
 
-  private async settle(it: Case): Promise<void> {
+  /** The call that the trunk needs next, if any. */
+  private callFor(it: Case): (() => Promise<void>) | undefined {
     const { link, log, settings } = this.world;
     const trunk = trunkOf(it.bridge, it.answer);
     const parent = trunk && this.portOf(trunk.parentId);
-    if (!parent || it.stale || trunkHostOf(parent) !== settings.host) return;
+    if (!parent || it.stale || it.pulling || trunkHostOf(parent) !== settings.host) return undefined;
     const unbound = trunk.subPorts.map(({ portId }) => portId).filter((id) => this.isUnbound(id));
     const failures = (id: Uuid): number => it.failures.get(id) ?? 0;
     const untried = unbound.filter((id) => failures(id) === 0).slice(0, BATCH);
     const batch = untried.length > 0 ? untried : unbound.filter((id) => failures(id) < TRIES).slice(0, 1);
+    if (batch.length > 0) return () => this.bind(it, trunk, batch);
     const status = this.statusOf(it, trunk, unbound);
-    if (batch.length === 0 && (status === undefined || status === trunk.status)) return;
-    try {
-      if (batch.length > 0) await this.bind(it, trunk, batch);
-      else if (status) {
-        await link.api.call(updateTrunkStatus, { trunk_id: trunk.id, status });
-        log.info(`Trunk ${trunk.id} is reported ${status}`);
-      }
-    } finally {
-      it.stale = true;
-      this.errands.wake();
-    }
+    if (status === undefined || status === trunk.status) return undefined;
+    return async () => {
+      await link.api.call(updateTrunkStatus, { trunk_id: trunk.id, status });
+      log.info(`Trunk ${trunk.id} is reported ${status}`);
+    };
   }
 
   private async bind(it: Case, trunk: Trunk, ids: readonly Uuid[]): Promise<void> {

@@ -1,22 +1,30 @@
 // Asks the server about one kind of object, in batches, until each has an answer.
+import { setMaxListeners } from "node:events";
 import type { Log } from "../../log/log.js";
 import { CallTimeout, type MessagingError, RemoteError } from "../../messaging/session.js";
 import { literal, parseUuid, type Uuid } from "../../model/values.js";
 import { Backlog, oldestOf, type Overdue } from "../../util/backlog.js";
 import { Backoff, pause } from "../../util/backoff.js";
+import { messageOf } from "../../util/errors.js";
+import { Patience } from "../../util/patience.js";
 import type { Primitive } from "../decode/primitive.js";
-import { BadReply, isRpcFailure, orFailure } from "../rpc.js";
+import { BadReply, isRpcFailure, orFailure, ServerRestarted } from "../rpc.js";
 import type { Ledger } from "./ledger.js";
 
-/** Each lane sends one request at a time, and none waits for another lane. */
+/** Each lane sends one request at a time, unless one takes long, and none waits for another lane. */
 export const LANES = ["urgent", "members", "bulk"] as const;
 export type Lane = (typeof LANES)[number];
+
+/** An object with this many rules, addresses or members takes the server a tenth of a second or more. */
+export const LARGE = 1000;
 
 export interface Source {
   /** For the log, in the plural. */
   readonly what: string;
   readonly batchSize: number;
-  fetch(ids: readonly Uuid[]): Promise<readonly Primitive[]>;
+  readonly fetch: (ids: readonly Uuid[], onOverdue?: () => void) => Promise<readonly Primitive[]>;
+  /** Such an object travels alone, so that no other waits for it. */
+  mayBeLarge(id: Uuid): boolean;
   /** Returns the ids that the reply has left in doubt. */
   apply(ids: readonly Uuid[], reply: readonly Primitive[], sentAt: number): readonly Uuid[];
   /** The server fails on this object, though it answers about others. */
@@ -40,6 +48,7 @@ interface Due {
   /** The largest batch that it may travel in, once one has failed. */
   atMost: number;
   failedAlone?: boolean;
+  resting?: boolean;
 }
 
 interface Waiter {
@@ -48,11 +57,33 @@ interface Waiter {
   readonly resolve: () => void;
 }
 
-const URGENT_PATIENCE_MS = 2000;
+interface Request {
+  readonly batch: ReadonlyMap<Uuid, Due>;
+  /** On the ledger's clock, and by `performance.now()`. */
+  readonly sentAt: number;
+  readonly began: number;
+  readonly resumed: AbortSignal;
+  /** It has neither ended nor been given up. The reply to one that was given up is still taken. */
+  open: boolean;
+  readonly end: (rest: boolean) => void;
+}
+
+const SLOW_MS = 1000;
+const LONGEST_BACKOFF_MS = 4000;
+const LONGEST_REST_MS = 60_000;
 const NO_OBJECT = literal(parseUuid, "00000000-0000-0000-0000-000000000000");
 
-function isRefusal(failure: MessagingError): boolean {
-  return failure instanceof RemoteError || failure instanceof BadReply;
+/** A reply that is too large for the broker is never sent, and shows as a time-out. */
+function mayBeAnObjectsFault(failure: MessagingError): boolean {
+  if (failure instanceof ServerRestarted) return false;
+  return failure instanceof RemoteError || failure instanceof BadReply || failure instanceof CallTimeout;
+}
+
+/** Any number of waits may listen to it. */
+function sharedController(): AbortController {
+  const controller = new AbortController();
+  setMaxListeners(0, controller.signal);
+  return controller;
 }
 
 export class PullQueue {
@@ -63,22 +94,18 @@ export class PullQueue {
   );
   private readonly waiters = new Set<Waiter>();
   private readonly busy = new Set<Lane>();
-  private readonly backoff = new Backoff(200, 4000);
-  private readonly setAside = new Set<Uuid>();
-  private readonly setAsideBackoff = new Backoff(2000, 300_000);
-  private readonly stopping = new AbortController();
-  private resting = new AbortController();
-  private patience?: AbortController;
+  private readonly lanes = { urgent: new Patience(2000), members: new Patience(10_000), bulk: new Patience(10_000) };
+  private readonly backoff = new Backoff(200, LONGEST_BACKOFF_MS);
+  private readonly setAside = new Map<Uuid, { readonly backoff: Backoff; waits: boolean }>();
+  private readonly stopping = sharedController();
+  private resting = sharedController();
   private started = false;
-  private batchSize: number;
   private lastComplaint?: string;
 
   constructor(
     private readonly source: Source,
     private readonly context: Context,
-  ) {
-    this.batchSize = source.batchSize;
-  }
+  ) {}
 
   get size(): number {
     return this.due.size;
@@ -97,13 +124,12 @@ export class PullQueue {
     this.started = true;
     this.backoff.reset();
     this.resting.abort();
-    this.resting = new AbortController();
+    this.resting = sharedController();
     for (const lane of LANES) this.wake(lane);
   }
 
   stop(): void {
     this.stopping.abort();
-    this.patience?.abort();
     this.resting.abort();
   }
 
@@ -122,7 +148,8 @@ export class PullQueue {
     const since = this.context.ledger.now();
     for (const id of waiting) {
       const due = this.due.get(id);
-      if (due) Object.assign(due, { since, sentAt: undefined });
+      // A sync lets a request that is out end first: the server may be hard at work on it.
+      if (due) Object.assign(due, lane === "bulk" ? { since } : { since, sentAt: undefined });
       this.need(id, lane);
     }
     if (waiting.size === 0) return Promise.resolve();
@@ -133,6 +160,12 @@ export class PullQueue {
     if ([...this.waiters].some((waiter) => waiter.ids.has(id))) return;
     this.due.delete(id);
     this.backlog.drop(id);
+  }
+
+  /** The server has described an object that it had failed on. */
+  mended(id: Uuid): void {
+    this.setAside.delete(id);
+    this.failing.drop(id);
   }
 
   private get stopped(): boolean {
@@ -147,102 +180,154 @@ export class PullQueue {
       for (let batch = this.take(lane); batch.size > 0; batch = this.take(lane)) {
         // Taken first, so that a failure that is older than the last `resume` is not followed by a rest.
         const { signal } = this.resting;
-        const pulled = this.pull(batch);
-        const rest = await (lane === "urgent" ? this.briefly(pulled) : pulled);
+        const rest = await this.lanes[lane].wait(this.pull(batch, signal), this.stopping.signal);
         if (rest && !signal.aborted) await pause(this.backoff.nextMs(), signal);
       }
       this.busy.delete(lane);
     });
   }
 
-  /** One of several servers may have died with the request, and the next new port must not wait for its time-out. */
-  private async briefly(pulled: Promise<boolean>): Promise<boolean> {
-    this.patience = new AbortController();
-    // The race would swallow an unforeseen error that comes after it is over.
-    void pulled.then();
-    const rest = await Promise.race([pulled, pause(URGENT_PATIENCE_MS, this.patience.signal)]);
-    this.patience.abort();
-    return rest === true;
-  }
-
   private take(lane: Lane): Map<Uuid, Due> {
     const batch = new Map<Uuid, Due>();
     if (this.stopped) return batch;
-    const ready = [...this.due].filter(([, due]) => due.lane === lane && due.sentAt === undefined);
-    // Newest first, so that a small group does not wait for the members of a huge one.
-    if (lane === "members") ready.reverse();
+    const ready = [...this.due].filter(([, due]) => due.lane === lane && due.sentAt === undefined && !due.resting);
+    for (const [id, due] of ready) if (this.setAside.has(id) || this.source.mayBeLarge(id)) due.atMost = 1;
     const atMost = ready.reduce((largest, [, due]) => Math.max(largest, due.atMost), 0);
+    // Newest first, so that a small group does not wait for the members of a huge one, or for a line of huge ones.
+    if (lane === "members" || (lane === "urgent" && atMost === 1)) ready.reverse();
     for (const [id, due] of ready) {
-      if (due.atMost === atMost && batch.size < Math.min(atMost, this.batchSize)) batch.set(id, due);
+      if (due.atMost === atMost && batch.size < Math.min(atMost, this.source.batchSize)) batch.set(id, due);
     }
     return batch;
   }
 
-  /** Resolves to whether the lane should rest. */
-  private async pull(batch: ReadonlyMap<Uuid, Due>): Promise<boolean> {
-    let rest = false;
-    await this.context.ledger.during(async (sentAt) => {
-      for (const [id, due] of batch) {
-        due.sentAt = sentAt;
-        this.backlog.try(id);
-      }
-      const reply = await orFailure(this.source.fetch([...batch.keys()]));
-      if (this.stopped) return;
-      if (isRpcFailure(reply)) rest = await this.failed(batch, reply, sentAt);
-      else this.succeeded(batch, reply, sentAt);
-      for (const [id, due] of batch) {
-        if (due.sentAt === sentAt) due.sentAt = undefined;
-        if (this.due.get(id) === due) this.wake(due.lane);
-      }
+  /** Resolves to whether the lane should rest, once the request has ended or has been given up. */
+  private pull(batch: ReadonlyMap<Uuid, Due>, resumed: AbortSignal): Promise<boolean> {
+    return new Promise((resolve) => {
+      const sending = this.context.ledger.during((sentAt) =>
+        this.send({ batch, sentAt, began: performance.now(), resumed, open: true, end: resolve }),
+      );
+      void sending.then(() => this.stopped || this.context.settle());
     });
-    if (!this.stopped) this.context.settle();
-    return rest;
   }
 
-  private succeeded(batch: ReadonlyMap<Uuid, Due>, reply: readonly Primitive[], sentAt: number): void {
+  private async send(request: Request): Promise<void> {
+    for (const [id, due] of request.batch) {
+      due.sentAt = request.sentAt;
+      this.backlog.try(id);
+    }
+    const reply = await orFailure(this.source.fetch([...request.batch.keys()], () => void this.overdue(request)));
+    if (this.stopped) return;
+    const { open } = request;
+    request.open = false;
+    const failure = isRpcFailure(reply) ? reply : this.succeeded(request, reply);
+    this.release(request, open && failure !== undefined && (await this.failed(request, failure)));
+  }
+
+  private release({ batch, sentAt, end }: Request, rest: boolean): void {
+    for (const [id, due] of batch) {
+      if (due.sentAt === sentAt) due.sentAt = undefined;
+      if (this.due.get(id) === due) this.wake(due.lane);
+    }
+    end(rest);
+  }
+
+  /** The request may be lost, or its worker may still be at it. So it is given up only if the server is free. */
+  private async overdue(request: Request): Promise<void> {
+    const tookMs = performance.now() - request.began;
+    const waits = (): boolean => request.open && !this.stopped;
+    const failure = new CallTimeout(`the server has not answered in ${Math.round(tookMs / 1000)} s`);
+    this.complain(failure);
+    while (waits() && !(await this.serverAnswers())) await pause(LONGEST_BACKOFF_MS, this.stopping.signal);
+    if (!waits()) return;
+    request.open = false;
+    if (!request.resumed.aborted) this.blame(request, failure, tookMs);
+    this.release(request, false);
+    this.context.settle();
+  }
+
+  /** Returns a failure if the reply cannot be used. */
+  private succeeded({ batch, sentAt }: Request, reply: readonly Primitive[]): BadReply | undefined {
+    // The others have had their answer from a later request.
+    const ids = [...batch].flatMap(([id, due]) => (this.due.get(id) === due || this.setAside.has(id) ? id : []));
+    let doubtful: ReadonlySet<Uuid>;
+    try {
+      doubtful = new Set(this.source.apply(ids, reply, sentAt));
+    } catch (error) {
+      return new BadReply(`cannot take in the reply: ${messageOf(error)}`);
+    }
     this.backoff.reset();
     this.lastComplaint = undefined;
-    if (batch.size >= this.batchSize)
-      this.batchSize = Math.min(Math.ceil(this.batchSize * 1.25), this.source.batchSize);
-    // The others have had their answer from a later request.
-    const ids = [...batch].flatMap(([id, due]) => (this.due.get(id) === due ? id : []));
-    const doubtful = new Set(this.source.apply(ids, reply, sentAt));
-    for (const id of ids) this.failing.drop(id);
-    for (const id of ids) if (!doubtful.has(id)) this.answered(id, sentAt);
+    for (const id of ids) {
+      this.mended(id);
+      if (!doubtful.has(id)) this.answered(id, sentAt);
+    }
+    return undefined;
   }
 
   /** Resolves to true if the server is at fault, and not an object. */
-  private async failed(batch: ReadonlyMap<Uuid, Due>, failure: MessagingError, sentAt: number): Promise<boolean> {
-    if (failure instanceof CallTimeout && batch.size > 1) this.batchSize = Math.ceil(batch.size / 2);
-    // A question about nothing tells a bad object from a server that fails at everything.
-    if (!isRefusal(failure) || isRpcFailure(await orFailure(this.source.fetch([NO_OBJECT])))) {
-      const complaint = `cannot pull ${this.source.what}, and will try again: ${failure.message}`;
-      const level = isRefusal(failure) || failure instanceof CallTimeout ? "warn" : "debug";
-      if (complaint !== this.lastComplaint) this.context.log[level](complaint);
-      this.lastComplaint = complaint;
-      return true;
-    }
+  private async failed(request: Request, failure: MessagingError): Promise<boolean> {
+    const tookMs = performance.now() - request.began;
+    const serverAtFault = !mayBeAnObjectsFault(failure) || !(await this.serverAnswers());
+    if (this.stopped) return false;
+    if (serverAtFault || failure instanceof CallTimeout) this.complain(failure);
+    if (!serverAtFault) this.blame(request, failure, tookMs);
+    else if (mayBeAnObjectsFault(failure)) this.rest(request, tookMs);
+    return serverAtFault;
+  }
+
+  /** A question about nothing tells a bad object from a server that fails at everything. */
+  private serverAnswers(): Promise<boolean> {
+    return orFailure(this.source.fetch([NO_OBJECT])).then((reply) => !isRpcFailure(reply));
+  }
+
+  private complain(failure: MessagingError): void {
+    const complaint = `cannot pull ${this.source.what}, and will try again: ${failure.message}`;
+    const level = mayBeAnObjectsFault(failure) ? "warn" : "debug";
+    if (complaint !== this.lastComplaint) this.context.log[level](complaint);
+    this.lastComplaint = complaint;
+  }
+
+  /** Splits the batch, until the object at fault is alone. If it then fails twice, it is set aside. */
+  private blame(request: Request, failure: MessagingError, tookMs: number): void {
+    const { batch, sentAt } = request;
+    // Each round of time-outs takes minutes.
+    const parts = failure instanceof CallTimeout ? 8 : 2;
+    this.rest(request, tookMs);
     for (const [id, due] of batch) {
-      due.atMost = Math.ceil(batch.size / 2);
-      if (batch.size > 1 || this.due.get(id) !== due || this.stopped) continue;
-      if (due.failedAlone) {
+      due.atMost = Math.ceil(batch.size / parts);
+      if (batch.size > 1 || this.due.get(id) !== due) continue;
+      if (due.failedAlone || this.setAside.has(id)) {
         this.source.setAside(id, failure.message);
-        this.failing.add(id);
         this.answered(id, sentAt);
-        void this.retryLater(id);
+        void this.retryLater(id, tookMs);
       }
       due.failedAlone = true;
     }
-    return false;
   }
 
-  private async retryLater(id: Uuid): Promise<void> {
-    if (this.setAside.has(id) || this.setAside.add(id).size > 1) return;
-    await pause(this.setAsideBackoff.nextMs(), this.stopping.signal);
-    const ids = [...this.setAside];
-    this.setAside.clear();
-    await this.refresh(ids, "bulk");
-    if (this.setAside.size === 0) this.setAsideBackoff.reset();
+  /** The longer a request has kept the server, the longer its objects wait for the next. */
+  private rest({ batch, resumed }: Request, tookMs: number): void {
+    if (tookMs < SLOW_MS) return;
+    for (const due of batch.values()) due.resting = true;
+    void pause(Math.min(tookMs * (0.25 + Math.random() / 4), LONGEST_REST_MS), resumed).then(() => {
+      for (const due of batch.values()) due.resting = false;
+      for (const lane of LANES) this.wake(lane);
+    });
+  }
+
+  private async retryLater(id: Uuid, tookMs: number): Promise<void> {
+    const entry = this.setAside.get(id) ?? { backoff: new Backoff(2000, 300_000), waits: false };
+    this.setAside.set(id, entry);
+    this.failing.add(id);
+    if (entry.waits) return;
+    const wasKept = this.context.isKept(id);
+    entry.waits = true;
+    await pause(Math.max(entry.backoff.nextMs(), tookMs < SLOW_MS ? 0 : tookMs * 10), this.stopping.signal);
+    entry.waits = false;
+    if (this.setAside.get(id) !== entry) return;
+    if (wasKept && !this.context.isKept(id)) this.mended(id);
+    else this.need(id, "bulk");
   }
 
   private answered(id: Uuid, sentAt: number): void {

@@ -7,7 +7,7 @@ import type { NeutronApi } from "../api.js";
 import { groupIdsOf, membershipOf } from "../decode/port.js";
 import type { Primitive } from "../decode/primitive.js";
 import type { Answers } from "./answers.js";
-import { type Context, type Lane, PullQueue } from "./pull-queue.js";
+import { type Context, type Lane, LARGE, PullQueue } from "./pull-queue.js";
 import type { Roster } from "./roster.js";
 
 const GROUPS_PER_LISTING = 50;
@@ -36,7 +36,8 @@ export class RemoteGroups {
       {
         what: "the members of remote groups",
         batchSize: GROUPS_PER_LISTING,
-        fetch: (ids) => api.listObjects("Port", { security_group_ids: ids }),
+        fetch: (ids, onOverdue) => api.listObjects("Port", { security_group_ids: ids }, onOverdue),
+        mayBeLarge: (id) => roster.portsOf(id).size >= LARGE,
         apply: (ids, reply) => this.compare(ids, reply),
         setAside: (id, reason) => {
           if (this.tracked.has(id)) answers.set(id, { kind: "unreadable", reason });

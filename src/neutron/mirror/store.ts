@@ -1,22 +1,43 @@
 import type { Uuid } from "../../model/values.js";
 import type { Primitive } from "../decode/primitive.js";
-import { type Context, type Lane, PullQueue, type Source } from "./pull-queue.js";
+import { type Context, type Lane, LARGE, PullQueue, type Source } from "./pull-queue.js";
+
+export interface Supply extends Pick<Source, "what" | "batchSize" | "fetch"> {
+  /**
+   * For a type that is often large, and whose revision follows every change. Such an object travels alone until its
+   * size is known. If it is large, it is pulled again only when this cheaper call shows another revision.
+   */
+  readonly list?: Source["fetch"];
+}
+
+function isLarge({ fields }: Primitive): boolean {
+  return Object.values(fields).some((field) => Array.isArray(field) && field.length >= LARGE);
+}
 
 /** The objects of one type that the host depends on. */
 export abstract class Store {
   readonly queue: PullQueue;
   /** From the moment that an id is in here, each push about it is taken. */
   readonly tracked = new Set<Uuid>();
+  /** The large objects, each with the revision that is held, if one is. */
+  private readonly large = new Map<Uuid, number | undefined>();
+  /** Listed at the revision that is held. */
+  private readonly unchanged = new WeakSet<Primitive>();
 
   constructor(
     protected readonly context: Context,
-    source: Pick<Source, "what" | "batchSize" | "fetch">,
+    private readonly supply: Supply,
   ) {
     this.queue = new PullQueue(
       {
-        ...source,
+        ...supply,
+        fetch: (ids, onOverdue) => this.fetchFrom(ids, onOverdue),
+        mayBeLarge: (id) => this.large.has(id) || (supply.list !== undefined && !this.isAnswered(id)),
         apply: (ids, reply, sentAt) => this.apply(ids, reply, sentAt),
-        setAside: (id, reason) => this.setAside(id, reason),
+        setAside: (id, reason) => {
+          if (this.large.has(id)) this.large.set(id, undefined);
+          this.setAside(id, reason);
+        },
       },
       context,
     );
@@ -31,7 +52,7 @@ export abstract class Store {
   }
 
   updated(object: Primitive): void {
-    if (this.context.ledger.admit(object.id, object.revision)) this.take(object);
+    if (this.context.ledger.admit(object.id, object.revision)) this.takeNews(object);
     // Only the server can tell a late copy from a new object under the old id.
     else if (this.context.ledger.isDeleted(object.id)) this.doubt(object.id);
   }
@@ -43,6 +64,8 @@ export abstract class Store {
 
   deleted(id: Uuid): void {
     this.context.ledger.delete(id);
+    this.queue.mended(id);
+    this.large.delete(id);
     this.takeAbsence(id);
   }
 
@@ -50,12 +73,30 @@ export abstract class Store {
     for (const id of this.tracked) {
       if (needed.has(id)) continue;
       this.tracked.delete(id);
+      this.large.delete(id);
       this.forget(id);
     }
   }
 
   protected askAgain(id: Uuid): void {
     void this.queue.refresh([id], "urgent");
+  }
+
+  private takeNews(object: Primitive, sentAt?: number): void {
+    this.take(object, sentAt);
+    if (this.tracked.has(object.id) && isLarge(object)) this.large.set(object.id, object.revision);
+    else this.large.delete(object.id);
+  }
+
+  private fetchFrom(ids: readonly Uuid[], onOverdue?: () => void): Promise<readonly Primitive[]> {
+    const { fetch, list } = this.supply;
+    const [id] = ids;
+    if (!list || id === undefined || ids.length > 1 || this.large.get(id) === undefined) return fetch(ids, onOverdue);
+    return list(ids, onOverdue).then(([listed]) => {
+      if (listed?.revision === undefined || listed.revision !== this.large.get(id)) return fetch(ids, onOverdue);
+      this.unchanged.add(listed);
+      return [listed];
+    });
   }
 
   private apply(ids: readonly Uuid[], reply: readonly Primitive[], sentAt: number): Uuid[] {
@@ -65,10 +106,13 @@ export abstract class Store {
     for (const id of ids) {
       const object = objects.get(id);
       if (object !== undefined) {
-        if (ledger.admit(id, object.revision, sentAt)) this.take(object, sentAt);
+        if (this.unchanged.has(object)) continue;
+        if (ledger.admit(id, object.revision, sentAt)) this.takeNews(object, sentAt);
         else if (this.tracked.has(id) && !this.isAnswered(id)) doubtful.push(id);
-      } else if (ledger.admitAbsence(id, sentAt)) this.takeAbsence(id);
-      else doubtful.push(id);
+      } else if (ledger.admitAbsence(id, sentAt)) {
+        this.large.delete(id);
+        this.takeAbsence(id);
+      } else doubtful.push(id);
     }
     return doubtful;
   }

@@ -110,19 +110,36 @@ export function describeCalls(rig: Rig): void {
       await eager.close();
     });
 
-    it("lets a listener's exception end the process", async () => {
-      const fault = new Error("unforeseen");
-      const uncaught = new Promise((resolve) => process.setUncaughtExceptionCaptureCallback(resolve));
-      try {
-        const fail = () => {
-          throw fault;
-        };
-        await client.listen(TOPICS, fail, SERVER_TOPIC);
-        await (await vhost.open()).ask("notify", { casts: [{ topic: "ports", n: 1 }] });
-        expect(await uncaught).to.equal(fault);
-      } finally {
-        process.setUncaughtExceptionCaptureCallback(null);
-      }
+    it("takes a listener's exception for a gap", async () => {
+      const fail = () => {
+        throw new Error("unforeseen");
+      };
+      await client.listen(TOPICS, fail, SERVER_TOPIC);
+      await (await vhost.open()).ask("notify", { casts: [{ topic: "ports", n: 1 }] });
+      expect((await client.lost).message).to.include("a message could not be handled: unforeseen");
+    });
+
+    it("drops a cast that has too many values, tells of it, and goes on", async () => {
+      const heard: unknown[] = [];
+      await client.listen(
+        TOPICS,
+        ({ args }) => heard.push(args),
+        SERVER_TOPIC,
+        () => heard.push("too large"),
+      );
+      const bodies = [
+        `{"method": "notice", "args": ${"[".repeat(2e6)}${"]".repeat(2e6)}}`,
+        '{"method": "notice", "args": 1}',
+      ];
+      await vhost.amqp(async (channel) => bodies.map((body) => channel.publish("ports_fanout", "", Buffer.from(body))));
+      await lab.waitFor("both", () => heard.length === 2);
+      expect(heard).to.deep.equal(["too large", 1]);
+    });
+
+    it("takes a reply that comes after the time-out, for a caller that asks to be told of that", async () => {
+      let told = 0;
+      const options = { timeoutMs: 100, onOverdue: () => told++ };
+      expect([await client.call(request("sleep", { seconds: 1 }), options), told]).to.deep.equal([1, 1]);
     });
   });
 }

@@ -1,6 +1,7 @@
 import { expect } from "chai";
 import { Departures } from "../../../src/agent/departures.js";
 import type { Plug } from "../../../src/agent/readiness.js";
+import { Rests } from "../../../src/agent/rests.js";
 import type { World } from "../../../src/agent/world.js";
 import type { Uuid } from "../../../src/model/values.js";
 import type { DeviceUpdate } from "../../../src/neutron/api.js";
@@ -27,6 +28,8 @@ function rig(duringReport = () => {}) {
   return { told, departures: new Departures(world as unknown as World) };
 }
 
+const rests = new Rests("report", recordingLog(), () => {});
+
 describe("departures", () => {
   it("include a port that came back, and left again while others were being reported", async () => {
     let plugs = [plugWith({})];
@@ -35,7 +38,7 @@ describe("departures", () => {
       departures.see(new Set());
     });
     for (const ids of [[PORT_ID, OTHER], [], [PORT_ID]]) departures.see(new Set(ids));
-    while (await departures.report(() => plugs));
+    while (await departures.report(() => plugs, rests));
     expect(told).to.deep.equal([OTHER, PORT_ID]);
   });
 
@@ -43,7 +46,7 @@ describe("departures", () => {
     it(`${kind === "unknown" ? "leave out" : "include, once,"} an ACTIVE port that is ${kind} and unwired`, async () => {
       const { told, departures } = rig();
       const plugs = [plugWith({ obstacle: { kind, reason: "" } })];
-      while (await departures.report(() => plugs));
+      while (await departures.report(() => plugs, rests));
       expect(told).to.deep.equal(kind === "unknown" ? [] : [PORT_ID]);
     });
   }

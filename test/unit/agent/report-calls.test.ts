@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { allEnded, shareOut } from "../../../src/agent/report-calls.js";
+import { shareOut } from "../../../src/agent/report-calls.js";
 import type { Wiring } from "../../../src/model/host.js";
 
 /** `vxlan1` is a port of the first VXLAN network, `vlan2` one of the second VLAN. */
@@ -23,15 +23,5 @@ describe("the calls of a batch of up reports", () => {
       "gre2 gre2",
       "vlan1 vlan1",
     ]);
-  });
-
-  it("have all ended before the failure of one is passed on", async () => {
-    let answered = false;
-    const slow = new Promise(setImmediate).then(() => (answered = true));
-    const outcome = await allEnded([Promise.reject(new Error("lost")), slow]).catch((error) => [
-      error.message,
-      answered,
-    ]);
-    expect(outcome).to.deep.equal(["lost", true]);
   });
 });

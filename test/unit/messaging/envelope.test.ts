@@ -6,7 +6,10 @@ import {
   decodeCast,
   decodeReply,
   encodeRequest,
+  MAX_CAST_VALUES,
   MAX_MESSAGE_BYTES,
+  MAX_REPLY_VALUES,
+  TooLarge,
 } from "../../../src/messaging/envelope.js";
 import { RecentIds } from "../../../src/messaging/recent-ids.js";
 
@@ -51,6 +54,19 @@ describe("the oslo.messaging envelope", () => {
     expect(() => decodeCast({ content, properties: {} })).to.throw(BadMessage, "larger than 128 MiB");
     const packed = body(deflateSync(content, { level: 1 }), "application/x-gzip");
     expect(() => decodeCast(packed)).to.throw(BadMessage, "larger than 128 MiB");
+  });
+
+  it("parses no text that is small but has millions of values, however it hides them", () => {
+    for (const [decode, most] of [
+      [decodeCast, MAX_CAST_VALUES],
+      [decodeReply, MAX_REPLY_VALUES],
+    ] as const) {
+      const wrap = (value: string) => `{"method":"push","_msg_id":"c","ending":true,"result":${value}}`;
+      const nested = wrap("[".repeat(most) + "]".repeat(most));
+      const escaped = `{"oslo.version":"2.0","oslo.message":${JSON.stringify(nested).replaceAll("[", "\\u005b")}}`;
+      for (const text of [nested, escaped, wrap(`[${"0,".repeat(most)}0]`)])
+        expect(() => decode(body(text))).to.throw(TooLarge);
+    }
   });
 
   it("carries any arguments unchanged", () => {

@@ -1,5 +1,6 @@
 import { expect } from "chai";
 import { RemoteError } from "../../../src/messaging/session.js";
+import type { Ip } from "../../../src/model/values.js";
 import { isRpcFailure } from "../../../src/neutron/api.js";
 import { type AgentState, ServerLink } from "../../../src/neutron/link.js";
 import { FakeBroker } from "../support/fake-broker.js";
@@ -139,8 +140,6 @@ describe("the link to the server", () => {
       broker.killServer();
       await timers.advance(downMs);
       expect(link.state.kind).to.equal(downMs > 10_000 ? "probing" : "ready");
-      const started = Date.now();
-      server.methods.report_state = ({ time }) => (Date.parse(`${time as string}Z`) < started ? null : "alive");
       broker.startServer();
       await timers.advance(5000);
       expect([failed, link.state.kind]).to.deep.equal([true, "ready"]);
@@ -173,6 +172,72 @@ describe("the link to the server", () => {
       expect(readies).to.equal(1);
     });
   }
+
+  for (const stepMs of [-3_600_000, 3_600_000]) {
+    it(`stays ready through a step of the clock by ${stepMs} ms, and still tells a restart`, async () => {
+      broker.killServer();
+      broker.startServer();
+      await start();
+      timers.stepMs = stepMs;
+      await timers.advance(100_000);
+      expect([link.state.kind, readies, reports().length]).to.deep.equal(["ready", 1, 4]);
+      expect(warnings().map((line) => line.includes("3600 s ahead"))).to.deep.equal(stepMs < 0 ? [true] : []);
+      for (const expected of [2, 3]) {
+        broker.killServer();
+        await timers.advance(40_000);
+        broker.startServer();
+        await timers.advance(5000);
+        expect(readies).to.equal(expected);
+      }
+    });
+  }
+
+  it("gets ready, and says why that was hard, when it starts with a clock that is an hour behind", async () => {
+    broker.killServer();
+    broker.startServer();
+    timers.stepMs = -3_600_000;
+    await start("", 10_000);
+    expect(link.state.kind).to.equal("ready");
+    expect(warnings().join()).to.include("check this host's clock");
+  });
+
+  const portPush = (resource_list: unknown[]) =>
+    ({ topic: "neutron-vo-Port-1.7", method: "push", args: { event_type: "updated", resource_list } }) as const;
+  const peers = Object.fromEntries(Array.from({ length: 250 }, (_, i) => [`192.0.2.${i}`, {}]));
+  const burdens = {
+    "makes a listener throw": portPush([{}]),
+    "has a hundred thousand objects": portPush(Array(100_000).fill(0)),
+    "has hundreds of changes": {
+      topic: "q-agent-notifier-l2population-update",
+      method: "update_fdb_entries",
+      args: { fdb_entries: { chg_ip: { [PORT]: peers } } },
+    },
+  };
+  for (const [what, message] of Object.entries(burdens)) {
+    it(`skips a message that ${what}, and has everything pulled at most once a minute`, async () => {
+      await start();
+      let heard = 0;
+      link.on("notice", () => heard++);
+      link.on("push", ({ objects }) => {
+        if (objects.length === 1) throw new TypeError("unforeseen");
+        heard++;
+      });
+      for (let i = 0; i < 5; i++) server.emit("message", { ...message, via: "fanout" });
+      expect([heard, readies, warnings().length]).to.deep.equal([0, 2, 5]);
+      await timers.advance(300_000);
+      expect([link.state.kind, readies]).to.deep.equal(["ready", 3]);
+    });
+  }
+
+  it("takes a reply with a long list of wrong values for a failed call", async () => {
+    await start();
+    server.methods.tunnel_sync = () => ({ tunnels: Array(200_000).fill(0) });
+    const [failed] = await Promise.all([
+      link.api.tunnelSync("vxlan", LOCAL_IP as Ip).catch(isRpcFailure),
+      timers.advance(10),
+    ]);
+    expect(failed).to.equal(true);
+  });
 
   it("is ready anew when it is revived", async () => {
     await start();

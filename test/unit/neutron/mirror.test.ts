@@ -283,14 +283,14 @@ describe("the mirror", () => {
       expect(rig.mirror.fresh).to.equal(true);
     });
 
-    it("halves a batch that timed out, keeps what it has, and lets the batches grow again", async () => {
+    it("splits a batch that timed out, and pulls it after the others", async () => {
       rig.mirror.want(new Set(range(100, 500)));
       void rig.mirror.resync();
       (await rig.hold("Port")).reply();
       (await rig.hold("Port")).fail(new CallTimeout("no reply"));
       await timers.advance(200).then(() => rig.answer());
       expect(asked().filter((pull) => pull.startsWith("Port"))).to.deep.equal(
-        [125, 125, 63, 79, 99, 124, 10].map((n) => `Port ${n}`),
+        [125, 125, 1, 125, 125, 16, 16, 16, 16, 16, 16, 16, 13].map((n) => `Port ${n}`),
       );
     });
 

@@ -14,11 +14,21 @@ export class FakeBroker {
   up = true;
   /** How long the server takes over each call. */
   latencyMs = 0;
+  /** For how long a call keeps the server's one worker from all else. */
+  costOf: (request: Request) => number = () => 0;
+  /** The calls that the server runs, but whose replies never arrive. */
+  loses: (request: Request) => boolean = () => false;
+  /** Every call, as it is sent. */
+  readonly sent: Request[] = [];
   /** The topics of the latest `listen`. */
   topics: string[] = [];
   /** The calls that wait for a server that is down. */
   readonly queue = new Set<() => void>();
   private serverUp = true;
+  private busyUntil = 0;
+  /** The server's clock, which no step of the host's moves. */
+  private readonly origin = Date.now() - performance.now();
+  private startedAt = -Infinity;
   private readonly working = new Set<NodeJS.Timeout>();
   private readonly cuts = new Set<() => void>();
 
@@ -27,11 +37,13 @@ export class FakeBroker {
   /** The calls that it was working on are never answered. */
   killServer(): void {
     this.serverUp = false;
+    this.busyUntil = 0;
     for (const timer of this.working) clearTimeout(timer);
     this.working.clear();
   }
 
   startServer(): void {
+    if (!this.serverUp) this.startedAt = this.origin + performance.now();
     this.serverUp = true;
     for (const run of this.queue) run();
     this.queue.clear();
@@ -61,8 +73,10 @@ export class FakeBroker {
       if (!this.cuts.has(cut)) throw new LinkLost("the connection was closed");
     };
 
-    const call: Session["call"] = async (request, { timeoutMs = settings.responseTimeoutSeconds * 1000 } = {}) => {
+    const call: Session["call"] = async (request, options = {}) => {
+      const { timeoutMs = settings.responseTimeoutSeconds * 1000, onOverdue } = options;
       await alive();
+      this.sent.push(request);
       return new Promise((resolve, reject) => {
         const end = (then: (value: never) => void) => (value: unknown) => {
           clearTimeout(timer);
@@ -72,7 +86,13 @@ export class FakeBroker {
         };
         const fail = end(reject);
         const run = () => this.work(request, end(resolve), fail);
-        const timer = setTimeout(() => fail(new CallTimeout(`no reply to ${request.method}`)), timeoutMs);
+        const expire = () => fail(new CallTimeout(`no reply to ${request.method}`));
+        const overdue = () => {
+          this.queue.delete(run);
+          timer = setTimeout(expire, settings.maxResponseTimeoutSeconds * 1000 - timeoutMs);
+          onOverdue!();
+        };
+        let timer = setTimeout(onOverdue ? overdue : expire, timeoutMs);
         pending.add(fail);
         if (this.serverUp) run();
         else this.queue.add(run);
@@ -96,14 +116,23 @@ export class FakeBroker {
   };
 
   private work(request: Request, resolve: (reply: unknown) => void, reject: (error: unknown) => void): void {
-    const timer = setTimeout(() => {
-      this.working.delete(timer);
-      try {
-        resolve(this.server.handle(request));
-      } catch (error) {
-        reject(error);
-      }
-    }, this.latencyMs);
+    const now = performance.now();
+    this.busyUntil = Math.max(this.busyUntil, now) + this.costOf(request);
+    const timer = setTimeout(
+      () => {
+        this.working.delete(timer);
+        try {
+          const stale =
+            request.method === "report_state" &&
+            Date.parse(`${request.args.time as string}Z`) < Math.floor(this.startedAt);
+          const reply = stale ? null : this.server.handle(request);
+          if (!this.loses(request)) resolve(reply);
+        } catch (error) {
+          reject(error);
+        }
+      },
+      this.busyUntil - now + this.latencyMs,
+    );
     this.working.add(timer);
   }
 }

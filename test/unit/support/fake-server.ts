@@ -7,7 +7,16 @@ import type { Push } from "../../../src/neutron/decode/push.js";
 import { OBJECT_VERSIONS } from "../../../src/neutron/versions.js";
 import { dataOf, type Fields, idOf, typeOf, type Versioned, versioned, withFields } from "./objects.js";
 
-const CHILDREN = ["fixed_ips", "allowed_address_pairs", "bindings", "binding_levels", "security", "rules", "segments"];
+const CHILDREN = [
+  "fixed_ips",
+  "allowed_address_pairs",
+  "bindings",
+  "binding_levels",
+  "security",
+  "rules",
+  "segments",
+  "addresses",
+];
 
 export class FakeServer extends EventEmitter<{ push: [Push]; message: [Message] }> {
   readonly objects = new Map<Uuid, Versioned>();
