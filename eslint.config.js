@@ -19,6 +19,25 @@ const layers = {
 const folders = [...Object.keys(layers), "cli"];
 const pure = ["model", "pipeline"];
 
+/** These read the wall clock, for time stamps alone. */
+const stamping = [
+  "src/util/clock.ts",
+  "src/agent/agent.ts",
+  "src/agent/rows.ts",
+  "src/cli/render/status.ts",
+  "src/neutron/report.ts",
+  "src/status/snapshot.ts",
+];
+const wallClock = [
+  "MemberExpression[object.name='Date'][property.name='now']",
+  "NewExpression[callee.name='Date'][arguments.length=0]",
+  "CallExpression[callee.name='Date']",
+  "MemberExpression[property.name='timeOrigin']",
+].map((selector) => ({
+  selector,
+  message: "The wall clock can be stepped. Time intervals by performance.now(), and take stamps from util/clock.ts.",
+}));
+
 function boundary(folder) {
   // The type of the settings is plain data, which the pure folders may name. The rule below allows them no more.
   const allowed = [folder, ...layers[folder], ...(pure.includes(folder) ? ["config"] : [])];
@@ -52,6 +71,7 @@ export default defineConfig(
       "@typescript-eslint/switch-exhaustiveness-check": ["error", { considerDefaultExhaustiveForUnions: true }],
     },
   },
+  { files: ["src/**/*.ts"], ignores: stamping, rules: { "no-restricted-syntax": ["error", ...wallClock] } },
   // chai's assertions are property reads.
   { files: ["test/**"], rules: { "@typescript-eslint/no-unused-expressions": "off" } },
   Object.keys(layers).map(boundary),

@@ -152,7 +152,10 @@ describe("the agent, on a machine in trouble", () => {
     try {
       await host.waitLog(/status socket has more than \d+ connections/);
       await host.waitLog(/metrics port has more than \d+ connections/);
-      await expectWiring();
+      const guest = await host.guest(network, { groups, plug: false });
+      const [plugger] = await Promise.all([host.holdfast("wait-port", guest.id, "--timeout", "90"), guest.plug()]);
+      expect(plugger).to.include({ exitCode: 0 });
+      await lab.waitAnswers(guest, first);
       await expectRepair();
       crowding = false;
       await arrivals;
