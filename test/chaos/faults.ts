@@ -2,11 +2,15 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { connect } from "amqplib";
 import * as lab from "../lab/index.js";
+import { ALLOWANCE_MS } from "./honesty.js";
 import type { Site, Stage } from "./stage.js";
 
-interface Scene extends Site {
+export interface Scene extends Site {
   stage: Stage;
-  change(): Promise<void>;
+  /** A user's change. Some are probed once the fault is over. */
+  change: () => Promise<void>;
+  /** A user's change on this host, which must show in real packets while the fault lasts. */
+  prove: (slowdown?: number) => Promise<void>;
 }
 
 export interface Fault {
@@ -15,6 +19,10 @@ export interface Fault {
   weight: number;
   strike(scene: Scene): Promise<unknown>;
 }
+
+const SLOWDOWN = 4;
+/** Longer than the agent waits before it takes a silent server for gone. */
+const STALL_MS = 7000;
 
 async function during(trap: lab.Trap, { change }: Scene): Promise<void> {
   await change();
@@ -31,15 +39,41 @@ async function deleteReplyQueue({ host }: Scene): Promise<void> {
 }
 
 /** Waits for the repair's own word, since for a moment the agent still believes that it is in sync. */
+export function tamper(scene: Scene, damage: (scene: Scene) => Promise<unknown>): Promise<void> {
+  const repairs = () => scene.host.agent.log().split("Repaired").length;
+  return scene.stage.excusing(scene, async () => {
+    const before = repairs();
+    await damage(scene);
+    await scene.host.agent.until("a repair", () => repairs() > before);
+  });
+}
+
 export function tampering(name: string, damage: (scene: Scene) => Promise<unknown>): Fault {
-  const repairs = (host: lab.Host) => host.agent.log().split("Repaired").length;
+  return { name, weight: 2, strike: (scene) => tamper(scene, damage) };
+}
+
+/** Damage that the agent cannot repair. It outlasts the allowance, so a host that goes on saying "in sync" is caught. */
+export function lasting(name: string, damage: (scene: Scene) => Promise<() => Promise<unknown>>): Fault {
   const strike = (scene: Scene) =>
     scene.stage.excusing(scene, async () => {
-      const before = repairs(scene.host);
-      await damage(scene);
-      await scene.host.agent.until("a repair", () => repairs(scene.host) > before);
+      const undo = await damage(scene);
+      await lab.sleep(ALLOWANCE_MS.damage + 1000);
+      await undo();
     });
-  return { name, weight: 2, strike };
+  return { name, weight: 1, strike };
+}
+
+/** Lets the server run for one part of the time in `SLOWDOWN`. */
+async function slowly(action: () => Promise<unknown>): Promise<void> {
+  const { service } = lab.cloud.server;
+  let ticks = 0;
+  const timer = setInterval(() => service.signalAll(++ticks % SLOWDOWN === 0 ? "SIGCONT" : "SIGSTOP"), 100);
+  try {
+    await action();
+  } finally {
+    clearInterval(timer);
+    service.signalAll("SIGCONT");
+  }
 }
 
 const isReply: lab.Choice = ({ kind }) => kind === "reply";
@@ -114,6 +148,19 @@ export const FAULTS: Fault[] = [
         scene,
       ),
   },
+  { name: "the server is slow", weight: 2, strike: ({ prove }) => slowly(() => prove(SLOWDOWN)) },
+  {
+    name: "the server stalls with calls waiting",
+    weight: 0.6,
+    async strike({ host, prove }) {
+      const { service } = lab.cloud.server;
+      await lab.waitInSync(host);
+      service.signalAll("SIGSTOP");
+      await Promise.all([host.holdfast("resync", "--timeout", "0"), lab.sleep(STALL_MS)]);
+      service.signalAll("SIGCONT");
+      await prove();
+    },
+  },
   {
     name: "ovs-ofctl fails",
     weight: 6,
@@ -161,6 +208,10 @@ export const FAULTS: Fault[] = [
     host.vsctl(`del-port ${stage.dice.pick(["patch-tun", "patch-int", "int-br-provider", "phy-br-provider"])}`),
   ),
   tampering("br-tun is deleted", ({ host }) => host.vsctl("del-br br-tun")),
+  lasting("a foreign flow overrides the pipeline", async ({ host }) => {
+    await host.ofctl("add-flow br-int cookie=0xbad,priority=65535,actions=drop");
+    return () => host.ofctl("del-flows br-int cookie=0xbad/-1");
+  }),
   ...(["server", "broker"] as const).map((part) => ({
     name: `the ${part} is killed, and an agent restarts meanwhile`,
     weight: 0.6,

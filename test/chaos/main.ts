@@ -1,18 +1,21 @@
 import { Command } from "commander";
 import * as lab from "../lab/index.js";
+import { Clashes } from "./clashes.js";
+import { OddTenant } from "./odd-tenant.js";
 import { Qos } from "./qos.js";
 import { Routing } from "./routing.js";
 import { runChaos } from "./run.js";
 import { Trunks } from "./trunks.js";
 import { count } from "../lab/arguments.js";
 
-const { seed, minutes, faults } = new Command("tools/chaos")
+const { seed, minutes, faults, only } = new Command("tools/chaos")
   .description("Three hosts under counted traffic, with random changes and random faults.")
   .option("--seed <number>", "what the draws follow from", count, Date.now() % 1e6)
   .option("--minutes <number>", "go on for at least this long", count, 5)
   .option("--faults <number>", "and for at least this many faults", count, 0)
+  .option("--only <pattern>", "draw only the kinds of fault whose names match", (text) => new RegExp(text))
   .parse()
-  .opts<{ seed: number; minutes: number; faults: number }>();
+  .opts<{ seed: number; minutes: number; faults: number; only?: RegExp }>();
 
 console.log(`Seed ${seed}. Starting the cloud.`);
 await lab.cloud.start();
@@ -20,8 +23,9 @@ let began: number | undefined;
 try {
   const result = await runChaos({
     seed,
-    features: [Routing, Trunks, Qos],
-    more: (done) => done < faults || Date.now() - (began ??= Date.now()) < minutes * 60_000,
+    features: [Routing, Trunks, Qos, OddTenant, Clashes],
+    only,
+    more: (done) => done < faults || performance.now() - (began ??= performance.now()) < minutes * 60_000,
     onFault: (done, name) => console.log(`${String(done).padStart(5)}  ${name}`),
   });
   console.table(Object.fromEntries(result.counts));
@@ -30,6 +34,8 @@ try {
     `Allowed: ${result.sent} sent, ${result.lost.length} lost, and ${result.lostToDamage} more while a switch was down or tampered with.`,
   );
   console.log(`Forbidden: ${result.forbidden} sent, ${result.leaked} let through.`);
+  const shown = [...result.shown].map(([name, times]) => `${name} (${times})`);
+  console.log(`Changes that probes saw take effect: ${shown.join(", ") || "none"}.`);
   for (const summary of result.summaries) console.log(summary);
   process.exit(0);
 } catch (error) {

@@ -4,11 +4,18 @@ import { findRows } from "../lab/rows.js";
 import { Churn } from "./churn.js";
 import { FAULTS, type Fault } from "./faults.js";
 import type { FeatureMaker } from "./feature.js";
+import { MACHINE_FAULTS } from "./machine.js";
 import { Stage, type Dice } from "./stage.js";
+import { Witnesses } from "./witnesses.js";
+
+/** Each wait for a verdict lets the host recover, so most faults go without one and run into the next. */
+const PROBED_ONE_IN = 6;
 
 export interface Plan {
   seed: number;
   features: readonly FeatureMaker[];
+  /** Draws only the kinds of fault whose names match. */
+  only?: RegExp;
   /** Whether to go on after this many faults, when there are that many kinds. */
   more(faults: number, kinds: number): boolean;
   onFault?(count: number, name: string): void;
@@ -66,15 +73,19 @@ async function waitQuiet({ sites }: Stage): Promise<void> {
 }
 
 /** Rejects, with the seed and the timeline, unless every promise held. */
-export async function runChaos({ seed, features: makers, more, onFault }: Plan) {
+export async function runChaos({ seed, features: makers, only = /./, more, onFault }: Plan) {
   const stage = await Stage.build(seed, lab.mergeIni(...makers.map(({ config }) => config)));
   const counts = new Map<string, number>();
   let faults = 0;
   try {
     stage.note("the hosts are up");
+    const witnesses = await Witnesses.build(stage);
     const features = await Promise.all(makers.map((maker) => maker.build(stage)));
     stage.routes.push(...features.flatMap(({ routes = [] }) => routes));
-    const kinds = [...FAULTS, ...features.flatMap(({ faults = [] }) => faults)];
+    const kinds = [...FAULTS, ...MACHINE_FAULTS, ...features.flatMap(({ faults = [] }) => faults)].filter(({ name }) =>
+      only.test(name),
+    );
+    if (kinds.length === 0) throw new Error(`No kind of fault matches ${only}`);
     const churn = await Churn.on(stage, features);
     const measurements = await Promise.all(features.flatMap((feature) => feature.measure?.() ?? []));
     await churn.waitStatuses();
@@ -84,7 +95,12 @@ export async function runChaos({ seed, features: makers, more, onFault }: Plan) 
       expectRunning(stage);
       const site = stage.dice.pick(stage.sites);
       stage.note(`${site.host.name}: ${fault.name}`);
-      await fault.strike({ ...site, stage, change: () => churn.change() });
+      const change = () => (stage.dice.below(PROBED_ONE_IN) === 0 ? witnesses.change(site) : churn.change());
+      const prove = (slowdown?: number) => witnesses.change(site).then(() => witnesses.confirm(slowdown));
+      await fault.strike({ ...site, stage, change, prove });
+      await witnesses.confirm();
+      // Or the proxies would keep every copy of the big address group.
+      for (const { host } of stage.sites) host.proxy.received.length = 0;
       counts.set(fault.name, (counts.get(fault.name) ?? 0) + 1);
       faults++;
       onFault?.(faults, fault.name);
@@ -94,8 +110,10 @@ export async function runChaos({ seed, features: makers, more, onFault }: Plan) 
     await waitQuiet(stage);
     const differences = [];
     for (const { host } of stage.sites) differences.push(...(await differenceFromFresh(host)));
+    await witnesses.confirmAll();
     const findings = measurements.map((finish) => finish());
     const traffic = await stage.stopTraffic();
+    findings.unshift(stage.honesty.findings());
     const broken = [
       ...traffic.lost.map((loss) => `lost: ${loss}`),
       ...(traffic.leaked > 0 ? [`${traffic.leaked} forbidden datagrams got through`] : []),
@@ -103,7 +121,8 @@ export async function runChaos({ seed, features: makers, more, onFault }: Plan) 
       ...findings.flatMap(({ broken }) => broken),
     ];
     if (broken.length > 0) throw new Error(broken.slice(0, 60).join("\n"));
-    return { faults, kinds, counts, summaries: findings.map(({ summary }) => summary), ...traffic };
+    const summaries = findings.map(({ summary }) => summary);
+    return { faults, kinds, counts, shown: witnesses.shown, summaries, ...traffic };
   } catch (error) {
     throw new Error(`Seed ${seed}:\n${stage.timeline.join("\n")}\n${(error as Error).message}`, { cause: error });
   } finally {

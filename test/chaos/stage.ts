@@ -1,10 +1,17 @@
 // Three hosts whose guests keep talking, and the record of what was done to them.
 import { chmodSync, writeFileSync } from "node:fs";
+import { HostClock } from "../lab/clock.js";
+import { type HostDisks, mountDisks } from "../lab/disk.js";
 import * as lab from "../lab/index.js";
+import { Honesty } from "./honesty.js";
+import { Phases } from "./phases.js";
 
 export interface Site {
   host: lab.Host;
   guests: lab.Guest[];
+  phases: Phases;
+  clock: HostClock;
+  disks: HostDisks;
   /** While this file exists, the agent's ovs-ofctl fails. */
   jam: string;
 }
@@ -18,6 +25,7 @@ export interface Route {
 /** A time in which a host's switch was down or tampered with, so that its guests may have lost packets. */
 interface Excuse {
   host: lab.Host;
+  what: string;
   from: number;
   to: number;
 }
@@ -41,6 +49,8 @@ export class Dice {
 }
 
 const PACE = { everyMs: 50 };
+/** A datagram that was sent a moment before the damage can still be on its way. */
+const UNDER_WAY_MS = 500;
 
 async function siteOn(networks: lab.Network[], group: lab.Resource, config: lab.Ini): Promise<Site> {
   const host = await lab.cloud.host({ config, proxy: true, start: false });
@@ -48,15 +58,18 @@ async function siteOn(networks: lab.Network[], group: lab.Resource, config: lab.
   const jam = `${bin}/jammed`;
   writeFileSync(`${bin}/ovs-ofctl`, `#!/bin/sh\n[ ! -e ${jam} ] || exit 1\nexec /usr/bin/ovs-ofctl "$@"\n`);
   chmodSync(`${bin}/ovs-ofctl`, 0o755);
+  const [clock, disks] = [new HostClock(host), await mountDisks(host)];
   host.startAgent(["env", `PATH=${bin}:${process.env.PATH}`, ...lab.HOLDFAST, "run"]);
   await host.waitRegistered();
-  return { host, jam, guests: await Promise.all(networks.map((network) => host.guest(network, { groups: [group] }))) };
+  const guests = await Promise.all(networks.map((network) => host.guest(network, { groups: [group] })));
+  return { host, jam, guests, clock, disks, phases: new Phases(host) };
 }
 
 export class Stage {
   readonly timeline: string[] = [];
   /** The counted traffic. */
   readonly routes: Route[];
+  readonly honesty: Honesty;
   private readonly excuses: Excuse[] = [];
   private allowed: { route: Route; stream: lab.Stream }[] = [];
   private forbidden: lab.Stream[] = [];
@@ -68,6 +81,7 @@ export class Stage {
     /** The talking guests' group. It admits its own members, so its flows change with every member. */
     readonly group: lab.Resource,
   ) {
+    this.honesty = new Honesty(sites);
     this.routes = networks.flatMap((_, n) => this.ring((from, to) => [from.guests[n]!, to.guests[n]!]));
   }
 
@@ -80,8 +94,8 @@ export class Stage {
     return new Stage(new Dice(seed), sites, networks, group);
   }
 
-  after(site: Site): Site {
-    return this.sites[(this.sites.indexOf(site) + 1) % this.sites.length]!;
+  after({ host }: Site): Site {
+    return this.sites[(this.sites.findIndex((site) => site.host === host) + 1) % this.sites.length]!;
   }
 
   /** A route from each site to the next. */
@@ -107,23 +121,36 @@ export class Stage {
     const pairs = this.routes.filter(({ sites }) => sites.some((site) => site.host === host)).map(({ pair }) => pair);
     // A switch that has lost ovsdb-server lets packets wait, and they would die with it.
     await Promise.all([lab.waitInSync(host), lab.waitConnected(pairs)]);
-    // A datagram that was sent a moment before can still be on its way.
-    const from = Date.now() - 500;
+    const [what, from] = [this.timeline.at(-1)!, Date.now()];
     await damage();
     await lab.waitInSync(host);
     await lab.waitConnected(pairs);
-    this.excuses.push({ host, from, to: Date.now() });
+    this.excuses.push({ host, what, from, to: Date.now() });
     // Or the next fault's losses could hide in the margin of this excuse.
     await lab.sleep(100);
   }
 
   isExcused(sites: readonly Site[], at: number): boolean {
-    return this.excuses.some(({ host, from, to }) => from <= at && at <= to && sites.some((it) => it.host === host));
+    return this.excuses.some(
+      ({ host, from, to }) => from - UNDER_WAY_MS <= at && at <= to && sites.some((it) => it.host === host),
+    );
+  }
+
+  /** Damage excuses a loss, but not the word "in sync" beside it. */
+  private judgePhases(): void {
+    for (const { host, what, from, to } of this.excuses) {
+      const { phases } = this.sites.find((site) => site.host === host)!;
+      const belied = this.allowed
+        .filter(({ route }) => route.sites.some((site) => site.host === host))
+        .map(({ stream }) => stream.lostAt.filter((at) => from <= +at && +at <= to && phases.saidInSync(+at)).length);
+      this.honesty.record("damage", what, Math.max(...belied) * PACE.everyMs);
+    }
   }
 
   async stopTraffic() {
     const allowed = this.allowed.map(({ stream }) => stream);
     await Promise.all([...allowed, ...this.forbidden].map((stream) => stream.stop()));
+    this.judgePhases();
     const losses = this.allowed.flatMap(({ route, stream }) => stream.lostAt.map((at) => ({ ...route, at })));
     const lost = losses.filter(({ sites, at }) => !this.isExcused(sites, +at));
     const sum = (streams: lab.Stream[], key: "sent" | "arrived") =>

@@ -1,4 +1,6 @@
 import { expect } from "chai";
+import { Clashes } from "../../chaos/clashes.js";
+import { OddTenant } from "../../chaos/odd-tenant.js";
 import { Qos } from "../../chaos/qos.js";
 import { runChaos } from "../../chaos/run.js";
 import * as lab from "../../lab/index.js";
@@ -8,12 +10,13 @@ describe("a short chaos run", function () {
   lab.useCloud();
 
   it("meets every kind of fault, loses nothing, lets nothing through, and ends in a fresh compile", async () => {
-    const { kinds, counts, sent, forbidden } = await runChaos({
+    const { kinds, counts, shown, sent, forbidden } = await runChaos({
       seed: 1,
-      features: [Qos],
-      more: (faults, all) => faults < all + 4,
+      features: [Qos, OddTenant, Clashes],
+      more: (faults, all) => faults < all,
     });
     expect([...counts.keys()]).to.have.members(kinds.map(({ name }) => name));
+    expect([...shown.keys()]).to.include.members(["add a rule", "shut a port", "plug a port again"]);
     expect(Math.min(sent, forbidden)).to.be.above(0);
   });
 });
