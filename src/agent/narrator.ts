@@ -2,7 +2,7 @@
 import { sayLeftOut } from "../log/left-out.js";
 import type { Log } from "../log/log.js";
 import type { LeftOut } from "../model/cloud.js";
-import { describeSegment } from "../model/host.js";
+import { describeSegment, hasDevice } from "../model/host.js";
 import type { Owner } from "../pipeline/part.js";
 import { describePlug } from "./planner.js";
 import type { Plug } from "./readiness.js";
@@ -31,7 +31,7 @@ export class Narrator {
         this.log[obstacle?.kind === "set-aside" ? "warn" : "info"](`${describePlug(plug)} ${outcome}: ${news}`);
       } else {
         const where = `${describeSegment(news.segment)}, local VLAN ${confirmed?.localVlan ?? "?"}`;
-        const verb = typeof before === "object" ? "updated" : "wired";
+        const verb = !hasDevice(news) ? "prepared for a migration" : typeof before === "object" ? "updated" : "wired";
         this.log[plug.inherited && before === undefined ? "debug" : "info"](
           `${describePlug(plug)} is ${verb}: ${where}`,
         );

@@ -6,7 +6,7 @@
 //      │           └──────────┴───────────┴──────────┤  the port changes, or the switch loses its flows
 //      └─────────────────────────────────────────────┘  the server or the switch refuses it
 import type { Answer } from "../model/cloud.js";
-import type { LocalNetwork, Wiring } from "../model/host.js";
+import { hasDevice, type LocalNetwork, type Wiring } from "../model/host.js";
 import type { Port } from "../model/objects.js";
 import type { RowChange } from "../model/switch.js";
 import type { Uuid } from "../model/values.js";
@@ -77,6 +77,8 @@ function hasTrueMark({ vif, wiring, markHolds }: Plug): boolean {
 export function stateOf(plug: Plug): PortState {
   if (plug.obstacle) return { name: plug.confirmed ? "wiring" : "unwired", waitingFor: plug.obstacle.reason };
   if (!isEffective(plug)) return { name: "wiring", waitingFor: "waiting for the switch to confirm its flows" };
+  if (plug.wiring && !hasDevice(plug.wiring))
+    return { name: "wiring", waitingFor: "waiting for the migrating guest's device" };
   if (!hasTrueMark(plug)) {
     const missing = plug.effective?.reachable ? "its mark to be written" : "its network's flood list";
     return { name: "wired", waitingFor: `waiting for ${missing}` };
@@ -95,7 +97,9 @@ export function markWithdrawal(plug: Plug): RowChange | undefined {
 }
 
 export function markChange(plug: Plug, now: number): RowChange | undefined {
-  if (!isEffective(plug) || !plug.effective?.reachable || hasTrueMark(plug)) return undefined;
+  const { effective } = plug;
+  if (!isEffective(plug) || !effective?.reachable || !hasDevice(effective.wiring) || hasTrueMark(plug))
+    return undefined;
   const externalIds = {
     [Key.installed]: "true",
     [Key.installedAt]: String(now),

@@ -87,7 +87,9 @@ export async function forecast(
   const server = await pull(settings, log, portIdsOf(vifsOn(integration)), parentIds);
   const { cloud, dvrMacs } = server;
   const trunks =
-    settings.trunks && integration ? planTrunks(view, integration, trunkBridges, server.trunks, cloud) : undefined;
+    settings.trunks && integration
+      ? planTrunks(view, integration, trunkBridges, server.trunks, cloud, settings.host)
+      : undefined;
   const limits = settings.qos ? new PortLimits(server) : undefined;
   const features = [trunks?.departures, limits].filter((feature) => feature !== undefined);
 

@@ -39,14 +39,15 @@ export function planTrunks(
   bridges: readonly TrunkBridge[],
   answers: ReadonlyMap<Uuid, Answer<Trunk>>,
   { ports }: Cloud,
+  host: string,
 ): TrunkPlan {
   const answerFor = ({ guest }: TrunkBridge): Answer<Trunk> | undefined => guest?.portId && answers.get(guest.portId);
   // A name is taken again only once it is free, and a new guest is first noted, so the agent needs two passes.
   const first = [
-    ...bridges.flatMap((bridge) => trunkChanges(bridge, answerFor(bridge), { integration, ports })),
+    ...bridges.flatMap((bridge) => trunkChanges(bridge, answerFor(bridge), { integration, ports, host })),
     ...orphanChanges(integration, bridges),
   ];
-  const surroundings = { integration: without(integration, first), ports };
+  const surroundings = { integration: without(integration, first), ports, host };
   const second = bridges.flatMap((bridge) => trunkChanges(after(bridge, first), answerFor(bridge), surroundings));
   const changes = [...new Map([...first, ...second].map((change) => [JSON.stringify(change), change])).values()];
 

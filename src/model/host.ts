@@ -30,6 +30,7 @@ export type Role =
 /** All that one port's flows depend on, apart from its network's local VLAN. */
 export interface Wiring {
   readonly portId: Uuid;
+  /** `NO_DEVICE` on the target of a migration, until the hypervisor has made the tap. */
   readonly ofport: number;
   readonly version?: string;
   readonly role: Role;
@@ -88,6 +89,14 @@ export const networkKey = remembered(
   ({ networkId, segment }: Pick<Wiring, "networkId" | "segment">): string =>
     `${networkId} (${describeSegment(segment)})`,
 );
+
+/** The ofport that ovs-vswitchd gives an interface whose device it cannot open. */
+export const NO_DEVICE = -1;
+
+/** A port without one has its network and its groups on the switch, and no flow of its own. */
+export function hasDevice({ ofport }: Wiring): boolean {
+  return ofport !== NO_DEVICE;
+}
 
 export function isFiltered(port: Wiring): boolean {
   return port.protection === "stateful" || port.protection === "stateless";

@@ -1,7 +1,7 @@
 // Decides whether an interface may be wired, from the switch's half of the story and the server's.
 import { lastGood, type Answer, type Cloud } from "./cloud.js";
 import type { HostSettings, LocalSegment, Protection, Role, Wiring } from "./host.js";
-import { isNetworkOwned, isTunnel } from "./host.js";
+import { isNetworkOwned, isTunnel, NO_DEVICE } from "./host.js";
 import type { Binding, Port, SecurityGroup, Segment } from "./objects.js";
 import { remembered } from "./same.js";
 import { demandOf, fillsShare, groupShare, pairShare, type Demand } from "./share.js";
@@ -160,11 +160,21 @@ function versionOf(port: Port, host: string): string | undefined {
   return (port.bindings.find((binding) => binding.host === host) ?? activeBinding(port))?.version;
 }
 
+/**
+ * On the target of a migration, Nova waits for the port's up report before it starts the guest, which makes the tap.
+ * An interface without an error may have its tap already, and is about to get an ofport.
+ */
+export function awaitsGuest(vif: Vif, answer: Answer<Port> | undefined, host: string): boolean {
+  const port = lastGood(answer);
+  return vif.interface.error !== undefined && port !== undefined && roleOf(port, host) === "incoming";
+}
+
 export function decide(vif: Vif, cloud: Cloud, settings: HostSettings): Verdict {
-  const { ofport, error } = vif.interface;
+  const { ofport = NO_DEVICE, error } = vif.interface;
   if (vif.portId === undefined) return refused("its iface-id is not the id of a port");
-  if (ofport === undefined) return refused(error ?? "the switch has not opened its device");
   const answer = cloud.ports.get(vif.portId);
+  if (ofport === NO_DEVICE && !awaitsGuest(vif, answer, settings.host))
+    return refused(error ?? "the switch has not opened its device");
   if (lastGood(answer)?.adminUp === false) return refused("it is administratively down");
   if (answer?.kind !== "found") return lacking("the port", answer) ?? refused("the server knows no such port");
   const port = answer.value;

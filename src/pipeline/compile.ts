@@ -1,6 +1,6 @@
 // The whole pipeline: a host in, parts out.
 import { EMPTY_FDB } from "../model/fdb.js";
-import { isTunnel, tunnelKey, type Host, type LocalNetwork, type Wiring } from "../model/host.js";
+import { hasDevice, isTunnel, tunnelKey, type Host, type LocalNetwork, type Wiring } from "../model/host.js";
 import { remembered } from "../model/same.js";
 import { compileSpoofDrop } from "./anti-spoofing.js";
 import { compileFirewall } from "./firewall.js";
@@ -27,14 +27,14 @@ function networkOwner({ networkId, localVlan }: LocalNetwork): Owner {
 }
 
 const portPartsOf = remembered(({ ports }: LocalNetwork, int: Integration, lan: Lan): Part[] =>
-  ports.map((port) => portPartOf(port, int, lan)),
+  ports.filter(hasDevice).map((port) => portPartOf(port, int, lan)),
 );
 const portPartOf = remembered((port: Wiring, int: Integration, lan: Lan): Part =>
   part(portOwner(port), compilePort, int, lan, port),
 );
 const openPortsOf = remembered(({ ports }: LocalNetwork): number[] =>
   ports
-    .filter(isOpen)
+    .filter((port) => hasDevice(port) && isOpen(port))
     .map(({ ofport }) => ofport)
     .sort((a, b) => a - b),
 );

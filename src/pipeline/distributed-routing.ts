@@ -1,6 +1,6 @@
 // A distributed router's port has the same MAC on every host, so no wire and no learning table may see that MAC come
 // from another host. A frame leaves with its host's DVR MAC as the source, and gets the router's back where it arrives.
-import type { Host, LocalNetwork, Wiring } from "../model/host.js";
+import { hasDevice, type Host, type LocalNetwork, type Wiring } from "../model/host.js";
 import { familyOf, hostCidr, type Family, type Mac } from "../model/values.js";
 import { isDistributed } from "../model/wiring.js";
 import { output, resubmit, set } from "../openflow/actions.js";
@@ -96,7 +96,7 @@ function gatewaysOf(port: Wiring, routers: readonly Wiring[]): Gateways {
 function networkParts(integration: string, uplink: Uplink, { localVlan, ports }: LocalNetwork, own: Mac): Part[] {
   const routers = ports.filter(isDistributed).sort((a, b) => (a.portId < b.portId ? -1 : 1));
   if (routers.length === 0) return [];
-  return ports.map((port) => {
+  return ports.filter(hasDevice).map((port) => {
     const owner = `${portOwner(port)}/routing`;
     return isDistributed(port)
       ? part(owner, compileRouter, integration, uplink, localVlan, port, own)

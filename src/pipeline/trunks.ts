@@ -5,6 +5,7 @@ import type { BridgeRow, MapEdit, PortEdit, PortRow, RowChange, SwitchView } fro
 import type { Trunk } from "../model/trunk.js";
 import type { Uuid } from "../model/values.js";
 import { DEAD_VLAN, guardOf, isMarked, Key, liveTag, vifOf, type Vif } from "../model/vif.js";
+import { awaitsGuest } from "../model/wiring.js";
 import { differing } from "./row-edits.js";
 
 const BRIDGE_NAME = /^tbr-[0-9a-f]{8}-[0-9a-f]$/;
@@ -24,6 +25,7 @@ export interface TrunkBridge {
 export interface Surroundings {
   readonly integration: BridgeRow;
   readonly ports: Cloud["ports"];
+  readonly host: string;
 }
 
 export function trunkBridgeName(trunkId: Uuid): string {
@@ -136,11 +138,14 @@ function endChanges(bridge: BridgeRow, name: string, { externalIds }: Pair, port
   return (edit.options ?? edit.externalIds) ? [{ kind: "edit-interface", interface: found.uuid, edit }] : [];
 }
 
-function pairChanges({ row, guest }: TrunkBridge, pair: Pair, integration: BridgeRow): RowChange[] {
+function pairChanges({ row, guest }: TrunkBridge, pair: Pair, { integration, ports, host }: Surroundings): RowChange[] {
   const outer = row.ports.get(pair.outer);
   const inner = peerName(pair.outer);
+  const expected =
+    guest?.portId !== undefined &&
+    (guest.interface.ofport !== undefined || awaitsGuest(guest, ports.get(guest.portId), host));
   // Either the guest's device is not there yet, or the trunk that this subport has left still has the name.
-  if (!outer && (guest?.interface.ofport === undefined || integration.ports.has(inner))) return [];
+  if (!outer && (!expected || integration.ports.has(inner))) return [];
   const access = { tag: pair.tag, trunks: [], vlanMode: "access" };
   const changes = [...endChanges(row, pair.outer, pair, access), ...endChanges(integration, inner, pair, SEALED)];
   if (outer && (outer.tag !== pair.tag || (outer.vlanMode ?? "access") !== "access"))
@@ -181,8 +186,9 @@ function wasWired(row: PortRow | undefined): boolean {
 export function trunkChanges(
   bridge: TrunkBridge,
   answer: Answer<Trunk> | undefined,
-  { integration, ports }: Surroundings,
+  surroundings: Surroundings,
 ): RowChange[] {
+  const { integration, ports } = surroundings;
   const { row, guest, vacant, patches } = bridge;
   if (guest === undefined) return vacant ? unplug(bridge, patches, integration) : [];
   if (guest.interface.externalIds.bridge_name !== row.name) {
@@ -200,7 +206,7 @@ export function trunkChanges(
   const unwanted = patches.filter(({ name }) => !wanted.has(name));
   return [
     ...unplug(bridge, unwanted, integration),
-    ...pairs.flatMap((pair) => pairChanges(bridge, pair, integration)),
+    ...pairs.flatMap((pair) => pairChanges(bridge, pair, surroundings)),
     ...guestChanges(guest, recordOf(trunk, guest)),
   ];
 }

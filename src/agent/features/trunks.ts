@@ -56,7 +56,11 @@ export class Trunks implements Feature {
     const integration = this.seen?.get(settings.bridges.integration);
     if (!this.due || integration === undefined) return;
     const transactions = this.bridges.map((bridge): RowChange[] => [
-      ...trunkChanges(bridge, this.reporter.answerFor(bridge), { integration, ports: mirror.cloud.ports }),
+      ...trunkChanges(bridge, this.reporter.answerFor(bridge), {
+        integration,
+        ports: mirror.cloud.ports,
+        host: settings.host,
+      }),
       ...(this.vacancies.get(bridge.row.uuid)?.over ? this.disposal(bridge.row) : []),
     ]);
     const remade = this.findRemade(transactions);

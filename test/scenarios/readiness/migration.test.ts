@@ -2,6 +2,7 @@
 import { expect } from "chai";
 import * as lab from "../../lab/index.js";
 import { useCloudWithNova } from "../../lab/nova.js";
+import { TrunkGuest } from "../../lab/trunk.js";
 import { firstPacket, Marks, reportsFlushed } from "./plugger.js";
 
 const RARP = 0x8035;
@@ -140,6 +141,68 @@ describe("live migration", () => {
       });
     });
   }
+
+  describe("in Nova's order, which starts the guest only after the target's report", () => {
+    let source: lab.Host;
+    before(async () => void (source = await cloud.host()));
+
+    /** Plugs the port as os-vif does, before there is a tap, and returns when Nova may start the guest. */
+    async function prepare(port: lab.Port, bridge?: string): Promise<void> {
+      nova.forget(port);
+      await nova.beginMigration(port, ours);
+      await ours.vsctl("", ...lab.plugClause(port, { tag: null, bridge }));
+      expect(await ours.ofport(lab.deviceOf(port))).to.equal(-1);
+      await nova.waitEvent(port, "plugged");
+    }
+
+    for (const type of ["vlan", "vxlan"] as const) {
+      it(`prepares a ${type} network without the device, and marks the port when the tap comes`, async () => {
+        const network = await cloud.network(type);
+        const [guest, witness] = await Promise.all([running(source, network), running(python, network)]);
+        await lab.waitConnected([[witness, guest], tunnel]);
+
+        await prepare(guest.port);
+        const tag = await ours.vsctl(`get Port ${guest.device} tag`);
+        const [bridge, table] = type === "vlan" ? ["br-provider", 0] : ["br-tun", 22];
+        expect(await ours.countFlows(bridge, `table=${table},dl_vlan=${tag}`), "the way out").to.equal(1);
+        expect(marks.has(guest)).to.equal(false);
+        expect((await ours.holdfast("wait-port", guest.id, "--timeout", "0")).stderr).to.include("device");
+
+        const copy = await lab.Guest.boot(ours, guest.port);
+        await marks.given(copy);
+        expect(String(await copy.tag())).to.equal(tag);
+        await pause(guest);
+        await nova.activate(guest, ours);
+        await guest.unplug();
+        await nova.deleteBinding(guest, source);
+        await guest.waitStatus("ACTIVE");
+        await lab.waitConnected([[copy, witness]]);
+        expect(reportsOf(guest, "devices_down")).to.equal(0);
+      });
+    }
+
+    it("joins a trunk's bridge to br-int without the device", async () => {
+      const network = await cloud.network("vlan");
+      const guest = await TrunkGuest.boot(source, network, [group]);
+      const { port } = guest.parent;
+      await cloud.update("ports", port, nova.instance());
+      const sub = await guest.addSubPort(await cloud.network("vlan"), 7, { security_groups: [group.id] });
+      await guest.plug();
+      await Promise.all([guest.waitStatus("ACTIVE"), nova.waitEvent(port, "plugged")]);
+
+      await prepare(port, guest.bridge);
+      for (const { id } of [port, sub.port]) expect((await ours.holdfast("wait-port", id)).exitCode).to.equal(0);
+    });
+
+    it("says nothing to Nova of a new guest's port until its tap is there", async () => {
+      const [port] = await ours.ports(await cloud.network("vlan"), 1, { groups: [group], fields: nova.instance() });
+      await ours.vsctl("", ...lab.plugClause(port!, { tag: null }));
+      await reportsFlushed(bystander, nova);
+      expect(nova.events(port!)).not.to.include("plugged");
+      await lab.Guest.boot(ours, port!);
+      await nova.waitEvent(port!, "plugged");
+    });
+  });
 
   it("lets the guest's first packet out of the target before the binding is activated", async () => {
     const { guest, copy, witness } = await stage("vxlan", python, ours);
