@@ -218,6 +218,7 @@ export class Reconciler {
     };
     const reachable = new Set(networks.filter((network) => peers.reaches(network)));
 
+    await rows.prepareManager();
     await rows.prepareBridges();
     await rows.seal(unsettled, (plug) => this.isToBeWired(plug, planned));
     await rows.prepareTunnels({ ...planned, view: rows.view });

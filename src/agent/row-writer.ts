@@ -47,6 +47,7 @@ function textOf(write: Write<unknown>): string {
 }
 
 function rowOwner({ bridges }: SwitchView, change: RowChange): Owner {
+  if (change.kind === "add-manager") return `manager/${change.target}`;
   if (change.kind === "add-bridge") return `bridge/${change.name}`;
   if (change.kind === "add-port") return `interface/${change.name}`;
   const uuid = "port" in change ? change.port : "interface" in change ? change.interface : undefined;

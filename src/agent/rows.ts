@@ -10,6 +10,7 @@ import { isTagged, sealChange, tagChange } from "../pipeline/port-rows.js";
 import { tunnelPortChanges, tunnelPortsOn, unusedTunnelPorts } from "../pipeline/tunnel-ports.js";
 import { Backoff } from "../util/backoff.js";
 import type { Bridge } from "./bridge.js";
+import { keepsManager, managerChanges } from "./manager.js";
 import { noteChange } from "./notes.js";
 import { markChange, markWithdrawal, type Plug } from "./readiness.js";
 import { writesByRow, type RowWriter, type Write } from "./row-writer.js";
@@ -33,6 +34,8 @@ export class Rows {
   unopened: ReadonlyMap<Owner, string> = new Map();
   /** Whether every patch port has been joined, so that a further change to one is a repair. */
   private joined = false;
+  /** Decided once: a listener outlives its deleted row for a moment. */
+  private keepsManager: boolean | undefined;
   private readonly failOpen = { backoff: new Backoff(2000, 60_000), notBefore: 0 };
 
   constructor(
@@ -59,6 +62,14 @@ export class Rows {
       "withdraw marks",
       writesOf(plugs, (plug) => [markWithdrawal(plug)]),
     );
+  }
+
+  async prepareManager(): Promise<void> {
+    const { settings, machine, log } = this.world;
+    this.keepsManager ??= keepsManager(settings, this.view, machine);
+    const changes = this.keepsManager ? managerChanges(settings, this.view) : [];
+    const refused = await this.writer.write("manager", writesByRow(this.view, changes));
+    if (changes.length > refused.size) log.info("Added the Manager row through which os-vif plugs guests");
   }
 
   /** Bridges, then their patch ports. */

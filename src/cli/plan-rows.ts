@@ -37,6 +37,8 @@ function describeChange(change: RowChange, names: ReadonlyMap<string, string>): 
     detail: describeEdit(edit),
   });
   switch (change.kind) {
+    case "add-manager":
+      return row("add", "manager", change.target);
     case "add-bridge":
       return row("add", "bridge", change.name, change.edit);
     case "edit-bridge":

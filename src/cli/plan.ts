@@ -2,6 +2,7 @@
 import { UNALLOCATED } from "../agent/features/distributed-routing.js";
 import { readInheritance, type Inheritance } from "../agent/inheritance.js";
 import { thisMachine } from "../agent/machine.js";
+import { keepsManager, managerChanges } from "../agent/manager.js";
 import { findMistakes, findPythonAgent, findRefusal } from "../agent/preflight.js";
 import type { Plug } from "../agent/readiness.js";
 import { isForeseen } from "../agent/world.js";
@@ -18,7 +19,7 @@ import { bridgeNames } from "../pipeline/bridge-rows.js";
 import { Desired } from "../pipeline/desired.js";
 import { Exit, Failure } from "../status/protocol.js";
 import { forecast, type ServerSide } from "./forecast.js";
-import { plannedRows } from "./plan-rows.js";
+import { describeChanges, plannedRows } from "./plan-rows.js";
 import { renderPlan, type BridgePlan, type Plan, type PortPlan, type RowPlan } from "./render/plan.js";
 import { commandLog, isDebugging, settingsFrom } from "./settings.js";
 import { show, type Format } from "./terminal.js";
@@ -95,7 +96,8 @@ async function makePlan(settings: Settings, log: Log): Promise<Plan> {
 
   const bridges = [];
   for (const name of bridgeNames(settings).reverse()) bridges.push(await planBridge(ofctl, host, name, desired));
-  const rows = [...plannedRows(host), ...featureRows];
+  const manager = keepsManager(settings, view, thisMachine) ? managerChanges(settings, view) : [];
+  const rows = [...describeChanges(view, manager), ...plannedRows(host), ...featureRows];
   return {
     found: inheritance.pipeline,
     hold: cutOffs[0]?.reason ?? null,

@@ -67,6 +67,8 @@ export interface SwitchView {
   readonly datapathTypes: readonly string[];
   readonly ifaceTypes: readonly string[];
   readonly otherConfig: StringMap;
+  /** The targets of the Manager rows. */
+  readonly managers: readonly string[];
   /** By name. */
   readonly bridges: ReadonlyMap<string, BridgeRow>;
   /** By uuid. */
@@ -113,6 +115,7 @@ export interface Guard {
 
 /** One write to OVSDB. `bridge`, `port` and `interface` are row uuids. */
 export type RowChange =
+  | { readonly kind: "add-manager"; readonly target: string; readonly inactivityProbeMs: number }
   | { readonly kind: "add-bridge"; readonly name: string; readonly edit: BridgeEdit }
   | { readonly kind: "edit-bridge"; readonly bridge: string; readonly edit: BridgeEdit }
   | { readonly kind: "delete-bridge"; readonly bridge: string }

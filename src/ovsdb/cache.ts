@@ -48,6 +48,7 @@ export class RowCache {
       datapathTypes: keepEqual(old?.datapathTypes, root?.datapathTypes ?? []),
       ifaceTypes: keepEqual(old?.ifaceTypes, root?.ifaceTypes ?? []),
       otherConfig: keepEqual(old?.otherConfig, root?.otherConfig ?? {}),
+      managers: keepEqual(old?.managers, Array.from(this.tables.Manager.rows.values(), ({ target }) => target).sort()),
       bridges: indexBy("name", bridges, old?.bridges),
       qos: indexBy("uuid", [...this.tables.QoS.rows.values()], old?.qos),
       queues: indexBy("uuid", [...this.tables.Queue.rows.values()], old?.queues),

@@ -31,6 +31,11 @@ class Transaction {
   add(change: RowChange): void {
     if ("guard" in change && change.guard) this.guard(change.guard);
     switch (change.kind) {
+      case "add-manager": {
+        const row = { target: change.target, inactivity_probe: change.inactivityProbeMs };
+        this.mutateRoot(["manager_options", "insert", this.insert("Manager", row)]);
+        break;
+      }
       case "add-bridge": {
         const ports = this.insertPort(change.name, {}, { type: "internal" });
         const bridge = this.insert("Bridge", { name: change.name, ports });

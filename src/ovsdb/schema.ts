@@ -34,6 +34,8 @@ export class Tables {
 
   readonly Controller = new Table({ target: ["target", word] });
 
+  readonly Manager = new Table({ target: ["target", word] });
+
   readonly Port = new Table({
     name: ["name", word],
     tag: ["tag", optional(integer)],

@@ -32,6 +32,8 @@ export interface HostOptions {
   physnets?: Physnet[];
   /** Puts `host.proxy` between the agent and the broker. */
   proxy?: boolean;
+  /** False starts ovsdb-server as distributions do, without a TCP listener. */
+  listener?: boolean;
   /** False leaves the start to `startAgent`. */
   start?: boolean;
 }
@@ -63,6 +65,7 @@ export class Host extends Switch {
 
   protected async setUp(options: HostOptions): Promise<void> {
     const physnets = options.physnets ?? ["physnet1"];
+    if (options.listener === false) this.dropListener();
     await this.boot();
     await this.connectUplinks(physnets);
     if (options.proxy) this.link = await AmqpProxy.start(this.cloud.broker);

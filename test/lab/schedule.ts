@@ -15,6 +15,7 @@ const SECONDS: Record<string, number> = {
   "faults/chaos": 60,
   "faults/server": 15,
   "faults/switch": 50,
+  "os-vif": 20,
   inheritance: 70,
   "take-over": 110,
   "tunnel-peers": 80,

@@ -4,6 +4,7 @@ import { scratch } from "./place.js";
 import type { Service } from "./service.js";
 
 const SCHEMA = "/usr/share/openvswitch/vswitch.ovsschema";
+const LISTENER = "--remote=ptcp:6640";
 let count = 0;
 
 export type Datapath = "netdev" | "system";
@@ -27,7 +28,11 @@ export class Switch extends Namespace {
     const dir = (this.runDir = scratch(`${this.name}/ovs`));
     Object.assign(this.env, { OVS_RUNDIR: dir, OVS_LOGDIR: dir, OVS_DBDIR: dir });
     const common = ["--pidfile", "-vsyslog:off"];
-    const remotes = [`--remote=punix:${dir}/db.sock`, "--remote=ptcp:6640"];
+    const remotes = [
+      `--remote=punix:${dir}/db.sock`,
+      "--remote=db:Open_vSwitch,Open_vSwitch,manager_options",
+      LISTENER,
+    ];
     this.ovsdb = this.service("ovsdb", ["ovsdb-server", `${dir}/conf.db`, ...remotes, ...common]);
     // It forwards every packet itself, so a busy machine must not starve it.
     const vswitchd = ["nice", "-n", "-15", "ovs-vswitchd", "--disable-system", "--enable-dummy"];
@@ -39,6 +44,11 @@ export class Switch extends Namespace {
     const made = new Switch("switch");
     await made.boot();
     return made;
+  }
+
+  /** Leaves ovsdb-server with the remotes that distributions give it: db.sock, and the Manager rows. */
+  protected dropListener(): void {
+    this.ovsdb.command = this.ovsdb.command.filter((word) => word !== LISTENER);
   }
 
   protected async boot(): Promise<void> {

@@ -19,7 +19,7 @@ export interface PortPlan {
 
 export interface RowPlan {
   readonly action: "add" | "change" | "remove";
-  readonly kind: "bridge" | "port" | "qos" | "queue" | "meter";
+  readonly kind: "bridge" | "port" | "qos" | "queue" | "meter" | "manager";
   readonly name: string;
   readonly detail: string;
 }

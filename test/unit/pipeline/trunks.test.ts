@@ -27,7 +27,11 @@ function portsAfterReplug(parentRow: PortEdit): string[] {
   const sw = switchWith(parentRow);
   const bridge = (name: string) => sw.view.bridges.get(name)!;
   sw.transact(
-    trunkChanges(trunkBridgeOf(bridge(TRUNK))!, undefined, { integration: bridge("br-int"), ports: new Map() }),
+    trunkChanges(trunkBridgeOf(bridge(TRUNK))!, undefined, {
+      integration: bridge("br-int"),
+      ports: new Map(),
+      host: "compute1",
+    }),
   );
   return sw.ports().map(({ name }) => name);
 }

@@ -41,6 +41,7 @@ export class SimulatedSwitch extends EventEmitter<{ rows: []; flow: [string, Flo
     datapathTypes: [],
     ifaceTypes: [],
     otherConfig: {},
+    managers: ["ptcp:6640:127.0.0.1"],
     bridges: new Map(),
     qos: new Map(),
     queues: new Map(),
