@@ -25,7 +25,7 @@ const stamping = [
   "src/agent/agent.ts",
   "src/agent/rows.ts",
   "src/cli/render/status.ts",
-  "src/neutron/report.ts",
+  "src/neutron/report-clock.ts",
   "src/status/snapshot.ts",
 ];
 const wallClock = [

@@ -4,6 +4,7 @@ import type { Settings } from "../config/settings.js";
 import { lastGood } from "../model/cloud.js";
 import { Key } from "../model/vif.js";
 import { activeBinding } from "../model/wiring.js";
+import type { Owner } from "../pipeline/part.js";
 import type { Inheritance } from "./inheritance.js";
 import { describePlug } from "./planner.js";
 import type { Plug } from "./readiness.js";
@@ -22,7 +23,13 @@ function boundHost({ answer }: Plug): string | undefined {
   return port?.adminUp && port.deviceOwner.startsWith("compute:") ? activeBinding(port)?.host || undefined : undefined;
 }
 
-export function findCutOffs(plugs: readonly Plug[], { host }: Settings, { pipeline }: Inheritance): CutOff[] {
+/** Of a port's owners that are set aside, only its uplink counts. A tenant has a say in all the others. */
+export function findCutOffs(
+  plugs: readonly Plug[],
+  { host }: Settings,
+  { pipeline }: Inheritance,
+  ownersAside: (plug: Plug) => readonly Owner[],
+): CutOff[] {
   const running = pipeline === "none" ? [] : plugs.filter(({ inherited }) => inherited);
   const cutOff = (plug: Plug, why: string, option?: OptionName): CutOff => ({
     reason: `${describePlug(plug)} would be cut off: ${why}`,
@@ -33,7 +40,8 @@ export function findCutOffs(plugs: readonly Plug[], { host }: Settings, { pipeli
   const isFormerName = (name: string, { vif }: Plug): boolean =>
     pipeline === "other" ? hosts.size === 1 : !!vif.interface.externalIds[Key.reported]?.includes(` host=${name} `);
   return running.flatMap((plug) => {
-    const { obstacle } = plug;
+    const { obstacle, wiring } = plug;
+    if (wiring && !ownersAside(plug).some((owner) => owner.endsWith("/uplink"))) return [];
     if (obstacle?.kind === "set-aside") {
       const option = OPTIONS.find((name) => obstacle.reason.endsWith(` is not in ${name.replace(/.* /, "")}`));
       return cutOff(plug, obstacle.reason, option);

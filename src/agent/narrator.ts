@@ -41,7 +41,7 @@ export class Narrator {
 
   owners(setAside: ReadonlyMap<Owner, string>): void {
     for (const [owner, reason] of setAside) {
-      if (this.setAside.get(owner) !== reason) this.log.warn(`The flows of ${owner} are set aside: ${reason}`);
+      if (this.setAside.get(owner) !== reason) this.log.warn(`Set aside ${owner}: ${reason}`);
     }
     this.setAside = new Map(setAside);
   }

@@ -193,14 +193,9 @@ export class Reconciler {
     return this.holdForPorts(inheritance);
   }
 
-  /** Of a port's flows, only the uplink's hold the swap if they are set aside. A tenant has a say in all the others. */
   private holdForPorts(inheritance: Inheritance, host?: Host): Hold | undefined {
-    const lacksUplink = (plug: Plug): boolean =>
-      !!host && this.ownersAside(plug, host).some((name) => name.endsWith("/uplink"));
-    const plugs = this.team.planner.plugs.map((plug) =>
-      plug.obstacle && plug.wiring && !lacksUplink(plug) ? { ...plug, obstacle: undefined } : plug,
-    );
-    const [first] = findCutOffs(plugs, this.world.settings, inheritance);
+    const ownersAside = (plug: Plug): Owner[] => (host ? this.ownersAside(plug, host) : []);
+    const [first] = findCutOffs(this.team.planner.plugs, this.world.settings, inheritance, ownersAside);
     return first && { reason: first.reason, syncing: false };
   }
 

@@ -1,4 +1,5 @@
 // What a start would come to, for `plan` and `check`. It runs only the parts of the agent that read.
+import { findCutOffs, type CutOff } from "../agent/cut-off.js";
 import { UNALLOCATED } from "../agent/features/distributed-routing.js";
 import { PortLimits } from "../agent/features/port-limits.js";
 import type { Inheritance } from "../agent/inheritance.js";
@@ -9,6 +10,7 @@ import type { Settings } from "../config/settings.js";
 import type { Log } from "../log/log.js";
 import type { Answer, Cloud } from "../model/cloud.js";
 import type { Host } from "../model/host.js";
+import type { SwitchView } from "../model/switch.js";
 import type { Trunk } from "../model/trunk.js";
 import type { Uuid } from "../model/values.js";
 import { portIdsOf, vifsOn } from "../model/vif.js";
@@ -21,6 +23,7 @@ import { Meters } from "../openflow/meters.js";
 import { compileHost, ownersBehind } from "../pipeline/compile.js";
 import { Desired } from "../pipeline/desired.js";
 import { distributedRoutingParts, type DvrMacs } from "../pipeline/distributed-routing.js";
+import type { Owner } from "../pipeline/part.js";
 import { trunkBridgesOf } from "../pipeline/trunks.js";
 import { Exit, Failure } from "../status/protocol.js";
 import { pause } from "../util/backoff.js";
@@ -28,8 +31,6 @@ import { planQos } from "./plan-qos.js";
 import { planTrunks } from "./plan-trunks.js";
 import { type RowPlan } from "./render/plan.js";
 
-import { findCutOffs, type CutOff } from "../agent/cut-off.js";
-import type { SwitchView } from "../model/switch.js";
 const PULL_TIMEOUT_MS = 120_000;
 
 export interface ServerSide {
@@ -105,11 +106,10 @@ export async function forecast(
   const desired = new Desired();
   const routing = dvrMacs ? distributedRoutingParts(host, dvrMacs) : [];
   desired.update([...compileHost(host), ...routing, ...(qos?.parts ?? [])]);
+  const ownersAside = ({ wiring, network }: Plug): Owner[] =>
+    wiring && network ? ownersBehind(host, network, wiring).filter((name) => desired.setAside.has(name)) : [];
   for (const plug of planner.plugs) {
-    const owner =
-      plug.wiring &&
-      plug.network &&
-      ownersBehind(host, plug.network, plug.wiring).find((name) => desired.setAside.has(name));
+    const [owner] = ownersAside(plug);
     if (owner)
       plug.obstacle = { kind: "set-aside", reason: `${owner} is set aside: ${desired.setAside.get(owner) ?? ""}` };
   }
@@ -120,6 +120,6 @@ export async function forecast(
     plugs: planner.plugs,
     desired,
     featureRows: [...(trunks?.rows ?? []), ...(qos?.rows ?? [])],
-    cutOffs: findCutOffs(planner.plugs, settings, inheritance),
+    cutOffs: findCutOffs(planner.plugs, settings, inheritance, ownersAside),
   };
 }
