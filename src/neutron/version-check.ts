@@ -24,7 +24,8 @@ export class VersionCheck {
   /** `heardLater`: we were listening to the later versions too. In doubt, the answer is yes. */
   async mayHaveMissedPushes(api: NeutronApi, heardLater: boolean): Promise<boolean> {
     for (const [type, id] of [...this.samples]) {
-      const listed = await orFailure(api.listObjects(type, { id: [id] }));
+      // It waits out a busy server, which a time-out would have asked for everything again.
+      const listed = await orFailure(api.listObjects(type, { id: [id] }, () => undefined));
       const own = isRpcFailure(listed) ? undefined : listed[0]?.version;
       const heard = [OBJECT_VERSIONS[type], ...(heardLater ? laterVersions(type) : [])];
       if (own === undefined || !heard.includes(own)) return true;

@@ -111,10 +111,11 @@ describe("the agent's health in simulation", () => {
   });
 
   it("ends a hold once the switch has lost the flows that the hold was for", async () => {
+    site.put(FIRST, NETWORKS[2]!);
     for (const id of [FIRST, SECOND]) site.plug(id);
     await advance(5000);
     site.process.kill();
-    site.weather.poison = "arp_spa=10.0.0.2/32";
+    site.weather.poison = "tun_id=1003";
     site.start();
     await advance(5000);
     expect([phase().name, site.process.agent.heartbeat]).to.deep.equal(["holding", undefined]);
