@@ -122,7 +122,7 @@ describe("the agent's health in simulation", () => {
 
     for (const running of [false, true]) site.sw.setRunning(running);
     await advance(5000);
-    expect([OLD, FIRST, SECOND].map((id) => isWired(site, id))).to.deep.equal([true, false, true]);
+    expect([OLD, FIRST, SECOND].map((id) => isMarked(site, id))).to.deep.equal([true, false, true]);
   });
 
   const stalls: Record<string, () => () => void> = {
