@@ -66,7 +66,8 @@ describe("faults between the agent and the server", () => {
     spoiled.release();
     lab.expectUndisturbed(tally);
     expect(await host.allFlows()).to.deep.equal(flows);
-    expect(host.agent.log().match(/keeps its last flows/g)).to.have.length(1);
+    for (const line of [/WARN Port .* keeps its last flows/g, /Out of sync: Port .* keeps its last flows/g])
+      expect(host.agent.log().match(line), line.source).to.have.length(1);
     await openClosedPort();
   });
 });
