@@ -1,6 +1,7 @@
 import { expect } from "chai";
 import type { Ip } from "../../src/model/values.js";
 import { ANY_LEARNED } from "../../src/openflow/actions.js";
+import { Vswitchd } from "../../src/openflow/vswitchd.js";
 import { Int, Tun } from "../../src/pipeline/tables.js";
 import { tunnelName } from "../../src/pipeline/tunnel-ports.js";
 import type { FlowLine } from "../../src/status/shapes.js";
@@ -16,6 +17,7 @@ describe("MAC learning, with no l2population and a small table", () => {
   const cloud = lab.useCloud();
   const wires = new Map<lab.Guest, lab.Capture>();
   const [QUIET_MAC, NOISY_MAC, REMOTE_MAC] = [macOf(1), macOf(2), macOf(3)];
+  let hosts: readonly [lab.Host, lab.Host, lab.Host];
   let here: lab.Host, noisyNetwork: lab.Network;
   let noisy: Record<"flooder" | "neighbour" | "far" | "farther", lab.Guest>;
   let quiet: Record<"first" | "second" | "far", lab.Guest>;
@@ -56,13 +58,15 @@ describe("MAC learning, with no l2population and a small table", () => {
 
   /** The guest announces the MAC, as after a fail-over, and `peer` reaches it there. */
   async function follows(mac: string, guest: lab.Guest, peer: lab.Guest): Promise<void> {
+    // The switch learns from cached frames up to a round later, which would put the MAC back where it last sent from.
+    await Promise.all(hosts.map(({ runDir }) => new Vswitchd(runDir).revalidated()));
     await deliver(guest, peer, mac);
     await deliver(peer, guest, peer.mac, mac);
   }
 
   before(async () => {
     const config = { agent: { l2_population: false, arp_responder: false }, ovs: { bridge_mac_table_size: QUOTA } };
-    const hosts = await Promise.all([cloud.host({ config }), cloud.host({ config }), cloud.host({ config })]);
+    hosts = await Promise.all([cloud.host({ config }), cloud.host({ config }), cloud.host({ config })]);
     const [, there, third] = hosts;
     here = hosts[0];
     const [a, b] = [await cloud.network("vxlan"), await cloud.network("vxlan")];
