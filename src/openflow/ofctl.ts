@@ -180,7 +180,7 @@ function target(directory: string, bridge: string): string {
 
 /** Rejects with what `onLine` throws, which out of a stream's listener would end the process. */
 function eachLine(output: Readable, onLine: (line: string) => void): Promise<void> {
-  return new Promise((resolve, reject: (error: unknown) => void) => {
+  return new Promise((resolve, reject) => {
     let rest = "";
     output.setEncoding("utf8").on("close", resolve);
     output.on("data", (chunk: string) => {
@@ -189,7 +189,7 @@ function eachLine(output: Readable, onLine: (line: string) => void): Promise<voi
       try {
         for (const line of lines) onLine(line);
       } catch (error) {
-        reject(error);
+        reject(error as Error);
       }
       // Node.js would read megabytes of a dump before it turned to anything else.
       output.pause();

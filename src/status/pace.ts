@@ -13,7 +13,7 @@ export class Pace {
 
   /** Begins at once if nothing is in the way. A job whose signal is aborted before its turn is dropped. */
   run(job: () => unknown, signal: AbortSignal): Promise<void> {
-    return new Promise((resolve, reject: (error: unknown) => void) => {
+    return new Promise((resolve, reject) => {
       const drop = (): void => {
         this.waiting.delete(start);
         resolve();
@@ -24,7 +24,7 @@ export class Pace {
           await job();
           resolve();
         } catch (error) {
-          reject(error);
+          reject(error as Error);
         }
       };
       if (signal.aborted) {

@@ -75,7 +75,6 @@ export class OddTenant implements Feature {
       );
     }
     const tenancies: Tenancy[] = [];
-    // Ports that are made side by side contend for an address, and the server backs off.
     for (const { host } of stage.sites) {
       const odd = await host.guest(network, { groups, fields: OWN, wait: false });
       const open = await host.guest(network, { fields: { ...OWN, port_security_enabled: false }, wait: false });

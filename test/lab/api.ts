@@ -47,6 +47,7 @@ export interface NetworkOptions {
 /** Neutron's REST API. A `collection` is as in its URL, such as "ports" or "qos/policies". */
 export class Api {
   private networks = 0;
+  private creating: Promise<unknown> = Promise.resolve();
 
   /** Returns what the reply wraps: the port of `{"port": ...}`. */
   async request<T = Resource>(method: string, path: string, body?: unknown): Promise<T> {
@@ -64,7 +65,11 @@ export class Api {
   }
 
   create<T = Resource>(collection: string, fields: Fields = {}): Promise<T> {
-    return this.request("POST", collection, { [singular(collection)]: { project_id: PROJECT, ...fields } });
+    // One at a time: side by side they contend for an address or a segment, and the server backs off for seconds.
+    const body = { [singular(collection)]: { project_id: PROJECT, ...fields } };
+    const created = this.creating.then(() => this.request<T>("POST", collection, body));
+    this.creating = created.catch(() => undefined);
+    return created;
   }
 
   createMany<T = Resource>(collection: string, all: Fields[]): Promise<T[]> {

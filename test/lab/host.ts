@@ -140,7 +140,7 @@ export class Host extends Switch {
   waitRegistered(): Promise<Resource> {
     const query = `host=${this.name}&binary=neutron-openvswitch-agent`;
     const alive = async () => (await this.cloud.list("agents", query)).find((agent) => agent.alive);
-    return this.agent.until("its first report", alive, { everyMs: 250 });
+    return this.agent.until("its first report", alive, { everyMs: this.runsPython ? 500 : 250 });
   }
 
   /** Runs the holdfast command here, whatever its exit code. */

@@ -1,4 +1,4 @@
-/** The body of tools/test: the unit tests, then the scenarios in two labs side by side. */
+/** The body of tools/test: the scenarios in two labs side by side, and the unit tests before the first. */
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readdirSync } from "node:fs";
@@ -81,9 +81,9 @@ if (unmatched.length > 0) {
   process.exit(2);
 }
 
-if (units.length > 0) await runMocha("unit", ["node_modules/.bin/mocha", ...REPORTER, ...units]);
 await Promise.all(
-  schedule(scenarios, process.env.HOLDFAST_LAB_RELEASE as Release | undefined).map(async (lane) => {
+  schedule(scenarios, process.env.HOLDFAST_LAB_RELEASE as Release | undefined).map(async (lane, index) => {
+    if (index === 0 && units.length > 0) await runMocha("unit", ["node_modules/.bin/mocha", ...REPORTER, ...units]);
     for (const { release, files } of lane) {
       await runMocha(release, ["tools/lab", "mocha", ...REPORTER, ...files], { HOLDFAST_LAB_RELEASE: release });
     }

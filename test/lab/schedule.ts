@@ -4,38 +4,44 @@ import type { Release } from "./place.js";
 /** Roughly how long each file takes. A wrong figure costs only balance. */
 const SECONDS: Record<string, number> = {
   lab: 30,
-  connect: 85,
+  packages: 80,
+  service: 100,
+  "oslo-config": 8,
+  connect: 110,
   restart: 55,
   outage: 80,
   "operations/commands": 65,
   "operations/process": 15,
   "operations/runbooks": 140,
   "operations/edits": 70,
-  "faults/overrides": 55,
-  "faults/chaos": 200,
-  "faults/machine": 60,
-  "faults/slow-server": 60,
-  learning: 50,
+  "faults/overrides": 35,
+  "faults/chaos": 130,
+  "faults/machine": 45,
+  "faults/slow-server": 25,
+  failover: 70,
+  "filter/moves": 15,
+  "port-hints": 35,
+  learning: 25,
   "os-vif": 30,
-  "tenant-input": 90,
-  "faults/server": 15,
+  "tenant-input": 70,
+  "faults/server": 20,
   "faults/switch": 50,
   "os-vif": 20,
   inheritance: 70,
   "take-over": 110,
   "tunnel-peers": 80,
   neutron: 20,
-  host: 80,
-  qos: 70,
+  host: 110,
+  qos: 90,
   trunks: 85,
-  differential: 100,
-  "filter/agent": 80,
+  differential: 120,
+  "filter/agent": 90,
   "filter/conversations": 12,
   "filter/switching": 10,
   "messaging/cluster": 80,
   "messaging/session": 70,
   "readiness/first-packet": 100,
-  "readiness/migration": 120,
+  "readiness/migration": 170,
   "readiness/plugging": 110,
   "switch/ofctl": 8,
   "switch/ovsdb": 8,
@@ -44,12 +50,13 @@ const SECONDS: Record<string, number> = {
 };
 const UNKNOWN_SECONDS = 45;
 const START_SECONDS = 15;
+const UNIT_SECONDS = 80;
 
 /** These run on Neutron 26 as well. */
-const CORE = ["connect", "restart", "neutron", "switch/ofctl", "switch/ovsdb", "switch/vswitchd", "switch/watch"];
+const CORE = ["restart", "neutron", "switch/ofctl", "switch/ovsdb", "switch/vswitchd", "switch/watch"];
 
-/** These need its oslo.messaging, and would pay for an upgrade of the database on Neutron 21. */
-const EPOXY_ONLY = ["messaging/cluster"];
+/** These need its oslo.messaging or its API. */
+const EPOXY_ONLY = ["messaging/cluster", "port-hints"];
 
 export interface Batch {
   release: Release;
@@ -59,14 +66,14 @@ export interface Batch {
 const nameOf = (file: string): string => file.replace(/^test\/scenarios\/|\.test\.ts$/g, "");
 const secondsOf = (file: string): number => SECONDS[nameOf(file)] ?? UNKNOWN_SECONDS;
 
-/** Two lanes of about equal length. Each batch in a lane is one lab. With `only`, every file runs on that release. */
+/** Two lanes of about equal length, if the first also runs the unit tests. Each batch in a lane is one lab. With `only`, every file runs on that release. */
 export function schedule(files: readonly string[], only?: Release): Batch[][] {
   const core = only ? [] : files.filter((file) => [...CORE, ...EPOXY_ONLY].includes(nameOf(file)));
   const shared = files.filter((file) => only ?? !EPOXY_ONLY.includes(nameOf(file)));
   const lanes = [[], core].map((again) => ({
     again,
     files: [] as string[],
-    seconds: again.reduce((sum, file) => sum + secondsOf(file), again.length > 0 ? START_SECONDS : 0),
+    seconds: again.reduce((sum, file) => sum + secondsOf(file), again.length > 0 ? START_SECONDS : UNIT_SECONDS),
   }));
   for (const file of shared.toSorted((a, b) => secondsOf(b) - secondsOf(a))) {
     const shortest = lanes.reduce((best, lane) => (lane.seconds < best.seconds ? lane : best));

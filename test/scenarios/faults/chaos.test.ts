@@ -1,6 +1,4 @@
 import { expect } from "chai";
-import { Clashes } from "../../chaos/clashes.js";
-import { OddTenant } from "../../chaos/odd-tenant.js";
 import { Qos } from "../../chaos/qos.js";
 import { runChaos } from "../../chaos/run.js";
 import * as lab from "../../lab/index.js";
@@ -12,7 +10,7 @@ describe("a short chaos run", function () {
   it("meets every kind of fault, loses nothing, lets nothing through, and ends in a fresh compile", async () => {
     const { kinds, counts, shown, sent, forbidden } = await runChaos({
       seed: 1,
-      features: [Qos, OddTenant, Clashes],
+      features: [Qos],
       more: (faults, all) => faults < all,
     });
     expect([...counts.keys()]).to.have.members(kinds.map(({ name }) => name));

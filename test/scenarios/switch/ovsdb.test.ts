@@ -35,9 +35,16 @@ describe("OVSDB client, against ovsdb-server", () => {
 
   it("makes a bridge with its local port and controller, edits it and deletes it", async () => {
     const addController = { target: `unix:${ovs.directory}/nobody`, inactivityProbeMs: 10_000 };
-    const edit = { failMode: "secure", datapathType: "dummy", addProtocols: ["OpenFlow13"], addController };
+    const otherConfig = { "disable-in-band": "true" };
+    const edit = {
+      failMode: "secure",
+      datapathType: "dummy",
+      addProtocols: ["OpenFlow13"],
+      addController,
+      otherConfig,
+    };
     expect(await db.apply([{ kind: "add-bridge", name: "br-tun", edit }], { wait: true })).to.equal(true);
-    expect(bridge("br-tun")).to.deep.include({ failMode: "secure", otherConfig: { "disable-in-band": "true" } });
+    expect(bridge("br-tun")).to.deep.include({ failMode: "secure", otherConfig });
     expect(bridge("br-tun").ports.get("br-tun")!.interfaces[0]).to.include({ type: "internal", ofport: 65534 });
     expect(bridge("br-tun").controllers.map(({ target }) => target)).to.deep.equal([addController.target]);
     expect(await ovs.vsctl("get Controller br-tun connection_mode inactivity_probe")).to.equal("out-of-band\n10000");
