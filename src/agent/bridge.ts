@@ -70,7 +70,8 @@ export class Bridge {
   private tables: ReadonlySet<number> = new Set();
   /** How many changes have been seen that may alter what packets meet, and how many of them have been looked into. */
   private readonly doubts = { seen: 0, cleared: 0 };
-  private forgotten: string[] = [];
+  /** Lines for the next bundle. */
+  private learnedEdits: string[] = [];
   /** While a bundle is under way: how many changes the switch has reported. */
   private changesSeen: number | undefined;
   private outages = 0;
@@ -143,12 +144,17 @@ export class Bridge {
   /** Has the next bundle delete the learned flows that match. */
   forgetLearned(match: Match, outputPort?: number): void {
     const filter = [...matchText(match), ...(outputPort === undefined ? [] : [`out_port=${outputPort}`])];
-    this.forgotten.push(`delete ${[ANY_LEARNED, ...filter].join(",")}`);
+    this.learnedEdits.push(`delete ${[ANY_LEARNED, ...filter].join(",")}`);
     this.events.wake();
   }
 
+  /** Has the next bundle add these, as if the switch had learned them. */
+  addLearned(flows: readonly string[]): void {
+    this.learnedEdits = this.learnedEdits.concat(flows.map((flow) => `add ${flow}`));
+  }
+
   get hasWork(): boolean {
-    return !this.inStep || this.forgotten.length > 0;
+    return !this.inStep || this.learnedEdits.length > 0;
   }
 
   /** One atomic bundle. Whatever it throws, the bridge has all of the change or none of it. */
@@ -156,7 +162,7 @@ export class Bridge {
     if (this.installed) await this.installChanges(this.installed);
     else await this.installAll();
     this.desired.pending.clear();
-    this.forgotten = [];
+    this.learnedEdits = [];
   }
 
   /** For a bridge with no flows, which cannot wait for the rest. */
@@ -266,7 +272,7 @@ export class Bridge {
     const keys = (this.sending = added.map(({ key }) => key).concat(deleted));
     for (const key of keys) this.sentDuringAudit?.add(key);
     const deletions = deleted.map((key) => `delete_strict ${key}`);
-    const reported = keys.length + this.forgotten.length > 0 ? await this.bundle([], added, deletions) : 0;
+    const reported = keys.length + this.learnedEdits.length > 0 ? await this.bundle([], added, deletions) : 0;
     if (reported !== keys.length) this.suspect = true;
     this.sending = [];
     for (const key of this.desired.pending) {
@@ -285,7 +291,7 @@ export class Bridge {
     const adds = await mapInTurns(flows, (flow) => `add ${flowText(flow, this.cookie)}`);
     this.changesSeen = 0;
     try {
-      await this.world.ofctl.bundle(this.name, before.concat(adds, after, this.forgotten));
+      await this.world.ofctl.bundle(this.name, before.concat(adds, after, this.learnedEdits));
       await this.watch.barrier();
       return this.changesSeen;
     } catch (error) {

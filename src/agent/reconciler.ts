@@ -18,6 +18,7 @@ import type { Feature } from "./feature.js";
 import { Flows } from "./flows.js";
 import { openHostTraffic } from "./host-traffic.js";
 import { readInheritance, type Inheritance } from "./inheritance.js";
+import { LearnedMacs } from "./learned-macs.js";
 import { upOn, type Peers } from "./peers.js";
 import type { Planner } from "./planner.js";
 import { findMistakes, findRefusal } from "./preflight.js";
@@ -59,6 +60,7 @@ export class Reconciler {
   /** Since when every pass has lost a race for the switch's rows. */
   private overtakenSince: number | undefined;
   private readonly rows: Rows;
+  private readonly learnedMacs: LearnedMacs;
   private readonly bridges: ReadonlyMap<string, Bridge>;
   private readonly integration: Bridge;
 
@@ -71,6 +73,7 @@ export class Reconciler {
     this.bridges = this.flows.bridges;
     this.integration = this.flows.integration;
     this.rows = new Rows(world, team.writer, this.bridges, repaired);
+    this.learnedMacs = new LearnedMacs(world, this.integration);
   }
 
   get started(): boolean {
@@ -224,6 +227,7 @@ export class Reconciler {
     if (!this.integration.watch.connected) return;
 
     await this.flows.compile(compileHost(host).concat(...features.map((feature) => feature.parts?.(host) ?? [])));
+    this.learnedMacs.forgetArrivals(unsettled);
     if (!(await this.install(host, inheritance))) return;
 
     await rows.secureBridges();
@@ -256,6 +260,7 @@ export class Reconciler {
       for (const plug of troubled) plug.obstacle = this.troubleOf(plug, host);
       if (!this.started && (this.hold = this.holdForPorts(inheritance, host))) return false;
       for (const plug of troubled) plug.markHolds &&= plug.confirmed !== undefined;
+      if (inheritance.pipeline === "other") await this.learnedMacs.inherit(host);
       if (await this.flows.install()) return true;
       wake();
     }

@@ -139,3 +139,8 @@ export function literal<T>(parse: (text: string) => T | undefined, text: string)
   if (value === undefined) throw new TypeError(`bad literal: ${text}`);
   return value;
 }
+
+/** Multicast or broadcast. */
+export function isGroupMac(mac: Mac): boolean {
+  return (parseInt(mac.slice(0, 2), 16) & 1) === 1;
+}

@@ -1,7 +1,7 @@
 import type { Ip, Mac, Uuid } from "../model/values.js";
 import { OFPORT_LOCAL } from "../model/vif.js";
-import type { Register, Table, WideRegister } from "./flow.js";
-import { cookieText, integerText, scalarText, VLAN_PRESENT, wideText } from "./flow.js";
+import type { Match, Register, Table, WideRegister } from "./flow.js";
+import { cookieText, integerText, matchText, scalarText, VLAN_PRESENT, wideText } from "./flow.js";
 
 declare const built: unique symbol;
 /** The text of an action, which only this file makes. */
@@ -16,6 +16,7 @@ const action = (text: string): Action => text as Action;
 const LEARNED_PREFIX = 0x686f6c646c650000n;
 const LEARNED_MASK = 0xffffffffffff0000n;
 const LEARNED_SECONDS = 300;
+const LOCATION_PRIORITY = 10;
 
 /** Selects every learned flow in a dump or a deletion. */
 export const ANY_LEARNED = `cookie=${cookieText(LEARNED_PREFIX)}/${cookieText(LEARNED_MASK)}`;
@@ -113,11 +114,15 @@ export interface Quota {
   readonly result?: Register;
 }
 
+function learnedCookie(account: number): string {
+  return cookieText(LEARNED_PREFIX | BigInt(account));
+}
+
 function learn(table: Table, priority: number, seconds: number, quota: Quota, specs: readonly string[]): Action {
   const { account, limit, result } = quota;
   const options = [
     `table=${table.id},hard_timeout=${integerText(seconds)},priority=${priority}`,
-    `cookie=${cookieText(LEARNED_PREFIX | BigInt(account))}`,
+    `cookie=${learnedCookie(account)}`,
     ...(limit === undefined ? [] : [`limit=${integerText(limit)}`]),
     ...(result === undefined ? [] : [`result_dst=NXM_NX_${result.toUpperCase()}[0]`]),
   ];
@@ -134,7 +139,21 @@ function sameAs(field: Register | "vlan"): string {
 /** Teaches `table` to answer the sender's MAC, in the network that `scope` holds, with what `value` holds now. */
 export function learnLocation(table: Table, quota: Quota, scope: Register, value: Register, result: Register): Action {
   const answer = `load:${lowHalf(value)}->${lowHalf(result)}`;
-  return learn(table, 10, LEARNED_SECONDS, quota, [sameAs(scope), TO_SENDER, answer]);
+  return learn(table, LOCATION_PRIORITY, LEARNED_SECONDS, quota, [sameAs(scope), TO_SENDER, answer]);
+}
+
+/** The flow that `learnLocation` would have made some seconds ago, as `add` takes it. */
+export function learnedLocation(
+  table: Table,
+  account: number,
+  match: Match,
+  location: number,
+  result: Register,
+  age: number,
+): string {
+  const seconds = integerText(Math.max(LEARNED_SECONDS - age, 1));
+  const head = `cookie=${learnedCookie(account)},table=${table.id},hard_timeout=${seconds},priority=${LOCATION_PRIORITY}`;
+  return `${head},${matchText(match).join(",")},actions=load:${integerText(location)}->${lowHalf(result)}`;
 }
 
 /** Teaches `table` to send frames for the sender's MAC back through the tunnel that this one came from. */

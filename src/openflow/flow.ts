@@ -45,6 +45,9 @@ export const EtherType = { ipv4: 0x0800, arp: 0x0806, rarp: 0x8035, ipv6: 0x86dd
 export const Protocol = { icmp: 1, tcp: 6, udp: 17, icmpv6: 58, sctp: 132 } as const;
 export const Icmpv6 = {
   listenerQuery: 130,
+  listenerReport: 131,
+  listenerDone: 132,
+  listenerReportV2: 143,
   routerSolicitation: 133,
   routerAdvertisement: 134,
   neighbourSolicitation: 135,

@@ -2,19 +2,21 @@
 import type { Wiring } from "../model/host.js";
 import type { AddressPair } from "../model/objects.js";
 import type { Cidr, Family, Mac } from "../model/values.js";
-import { familyOf, hostCidr, isEverywhere, linkLocal, literal, parseCidr } from "../model/values.js";
+import { familyOf, hostCidr, isEverywhere, linkLocal } from "../model/values.js";
 import { resubmit, type Action } from "../openflow/actions.js";
 import type { Flow, Match } from "../openflow/flow.js";
 import { addressMatch, EtherType, flowsFor, Icmpv6, icmpv6Match } from "../openflow/flow.js";
-import { dhcpMatch } from "./firewall.js";
+import { dhcpMatch, UNSPECIFIED } from "./firewall.js";
+import { learnSender } from "./learning.js";
+import { pairMacsOf } from "./pair-macs.js";
 import { Int, Reg } from "./tables.js";
 
-const NO_ADDRESS_YET = literal(parseCidr, "0.0.0.0");
 const ARP: Match = { dl_type: EtherType.arp };
 const ADVERTISEMENT = icmpv6Match(Icmpv6.neighbourAdvertisement);
 /** Unless the code is matched too, Open vSwitch 3.1 has the kernel cache the verdict for every target. */
 const advertising = (target: Cidr): Match => ({ ...ADVERTISEMENT, icmp_code: 0, nd_target: target });
 const PASS = [resubmit(Int.forward)];
+const EGRESS = [resubmit(Int.egress)];
 
 function pairsOf({ mac, fixedIps, addressPairs }: Wiring): AddressPair[] {
   const own = [...fixedIps.map(({ ip }) => ip), linkLocal(mac)];
@@ -33,21 +35,26 @@ function sourceFlows(bridge: string, port: Wiring): (priority: number, match: Ma
 /** The openvswitch driver's: each packet's MAC and address must be a pair of the port's. */
 export function compileSourceCheck(bridge: string, port: Wiring): Flow[] {
   const flow = sourceFlows(bridge, port);
+  const learned = new Set(pairMacsOf(port));
+  const from = (priority: number, dl_src: Mac, match: Match, then: readonly Action[]): Flow =>
+    flow(priority, { dl_src, ...match }, [...(learned.has(dl_src) ? learnSender(port.ofport) : []), ...then]);
   const flows = [
-    flow(80, { dl_src: port.mac, ...addressMatch("src", NO_ADDRESS_YET), ...dhcpMatch(4, "client") }, PASS),
+    from(80, port.mac, { ...addressMatch("src", UNSPECIFIED[4]), ...dhcpMatch(4, "client") }, PASS),
+    ...macsOf(port).map((mac) => from(60, mac, addressMatch("src", UNSPECIFIED[6]), EGRESS)),
   ];
   const announcers = new Set([port.mac]);
   for (const { mac, cidr } of pairsOf(port)) {
-    flows.push(flow(60, { dl_src: mac, ...addressMatch("src", cidr) }, [resubmit(Int.egress)]));
+    flows.push(from(60, mac, addressMatch("src", cidr), EGRESS));
     if (familyOf(cidr) === 4) {
-      flows.push(flow(90, { ...ARP, dl_src: mac, arp_spa: cidr }, PASS));
+      flows.push(from(90, mac, { ...ARP, arp_spa: cidr }, PASS));
       announcers.add(mac);
     } else {
-      flows.push(flow(90, advertising(cidr), PASS));
+      // From any other MAC, it would teach the rest of the network that this MAC is here.
+      for (const sender of new Set([mac, port.mac])) flows.push(from(90, sender, advertising(cidr), PASS));
     }
   }
   // A hypervisor announces a migrated guest by RARP.
-  return flows.concat([...announcers].map((mac) => flow(90, { dl_type: EtherType.rarp, dl_src: mac }, PASS)));
+  return flows.concat([...announcers].map((mac) => from(90, mac, { dl_type: EtherType.rarp }, PASS)));
 }
 
 /** The noop driver's: the source MAC, and the address that an ARP packet or a neighbour advertisement claims. */

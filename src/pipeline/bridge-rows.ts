@@ -26,12 +26,17 @@ function missingProtocols(row: BridgeRow | undefined): string[] {
   return row?.controllers.length ? [] : ALL_PROTOCOLS;
 }
 
+/**
+ * An IGMP option that is unset keeps what the Python agent wrote, since its releases differ. On a new host it floods,
+ * as Neutron 21 does: without a querier, anything else stops multicast once an entry has aged out.
+ */
 function bridgeEdit({ bridges }: HostSettings, name: string, row: BridgeRow | undefined): BridgeEdit {
   const { address, port, inactivityProbeSeconds } = bridges.controller;
   const target = `tcp:${familyOf(address) === 6 ? `[${address}]` : address}:${port}`;
   const integration = name === bridges.integration;
   const snooping = integration && bridges.igmp.snooping;
-  const floodUnregistered = bridges.igmp.floodUnregistered ?? row?.otherConfig[NO_UNREGISTERED] === "false";
+  const floodUnregistered =
+    bridges.igmp.floodUnregistered ?? row?.otherConfig[NO_UNREGISTERED]?.toLowerCase() !== "true";
   const missing = missingProtocols(row);
   return {
     failMode: row?.failMode === "secure" ? undefined : "secure",
@@ -103,7 +108,7 @@ function patchEnds(
   return patchesOf(settings).flatMap(({ bridge, inner, outer }) => {
     const far = view.bridges.get(bridge);
     if (integration === undefined || far === undefined || !wanted(bridge)) return [];
-    const flooding = flood ?? integration.ports.get(inner)?.otherConfig[FLOOD]?.toLowerCase() === "true";
+    const flooding = flood ?? integration.ports.get(inner)?.otherConfig[FLOOD]?.toLowerCase() !== "false";
     const igmp = { [FLOOD]: String(flooding), "mcast-snooping-flood-reports": String(floodReports) };
     return [
       { bridge: integration, name: inner, peer: outer, otherConfig: snooping ? igmp : {} },

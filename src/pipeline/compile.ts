@@ -3,9 +3,11 @@ import { EMPTY_FDB } from "../model/fdb.js";
 import { hasDevice, isTunnel, tunnelKey, type Host, type LocalNetwork, type Wiring } from "../model/host.js";
 import { remembered } from "../model/same.js";
 import { compileSpoofDrop } from "./anti-spoofing.js";
+import { compileDiscovery, ofportsOf } from "./discovery.js";
 import { compileFirewall } from "./firewall.js";
 import { carries, foreignPortParts, foreignPortsOf, type ForeignPort } from "./foreign-ports.js";
 import { compileLanLearning, macQuota } from "./learning.js";
+import { compilePairMacs, pairMacsIn } from "./pair-macs.js";
 import { part, type Owner, type Part } from "./part.js";
 import { innerOfport, patchesOf, patchFor } from "./patches.js";
 import { physicalParts } from "./physical.js";
@@ -47,7 +49,22 @@ function networkParts(host: Host, int: Integration, network: LocalNetwork, forei
     foreignPorts: foreign.some((port) => carries(port, localVlan)),
   };
   const remotes = isTunnel(segment) && needsLearning(strangers) ? host.remotes.get(tunnelKey(segment)) : undefined;
+  const pairMacs = pairMacsIn(network);
+  const { snooping } = host.settings.bridges.igmp;
   return [
+    ...(pairMacs.length > 0 ? [part(`${networkOwner(network)}/pair-macs`, compilePairMacs, int, lan, pairMacs)] : []),
+    ...(snooping
+      ? [
+          part(
+            `${networkOwner(network)}/discovery`,
+            compileDiscovery,
+            int,
+            lan,
+            ofportsOf(network),
+            strangers.foreignPorts,
+          ),
+        ]
+      : []),
     part(networkOwner(network), compileLan, int, lan, segment, strangers),
     part(`${networkOwner(network)}/learning`, compileLanLearning, int.name, localVlan, macQuota(host)),
     ...portPartsOf(network, int, lan),

@@ -16,6 +16,7 @@ import {
   Icmpv6,
   icmpv6Match,
   ipMatch,
+  MULTICAST,
   Protocol,
 } from "../openflow/flow.js";
 import { Check, Int, OVERRIDE, Reg } from "./tables.js";
@@ -42,7 +43,8 @@ export const DIRECTIONS = ["ingress", "egress"] as const;
 export const ALLOWED = 1;
 
 const ONLY_RELATED = ["+trk", "+rel", "-new", "-est", "-rpl"] as const;
-const NOWHERE = { 4: literal(parseCidr, "0.0.0.0"), 6: literal(parseCidr, "::") };
+export const UNSPECIFIED = { 4: literal(parseCidr, "0.0.0.0"), 6: literal(parseCidr, "::") };
+const LINK_GROUPS = literal(parseCidr, "ff02::/16");
 const DHCP_PORTS = { 4: { client: 68, server: 67 }, 6: { client: 546, server: 547 } } as const;
 
 export function dhcpMatch(family: Family, from: "client" | "server"): Match {
@@ -68,7 +70,20 @@ function compileExceptions(bridge: string, ethertypes: readonly number[]): Flow[
     Icmpv6;
   const permitted = ethertypes.map((dl_type) => ({ dl_type }));
   const dhcp = (from: "client" | "server"): Match[] => FAMILIES.map((family) => dhcpMatch(family, from));
-  const outward = [...dhcp("client"), ...[listenerQuery, routerSolicitation, neighbourSolicitation].map(icmpv6Match)];
+  // Multicast snooping needs the reports, and conntrack would find them invalid.
+  const reports = [Icmpv6.listenerReport, Icmpv6.listenerDone, Icmpv6.listenerReportV2].map(icmpv6Match);
+  const outward = [
+    ...dhcp("client"),
+    ...[listenerQuery, routerSolicitation, neighbourSolicitation].map(icmpv6Match),
+    ...reports.map((report) => ({ ...report, dl_dst: MULTICAST })),
+  ];
+  const addressless = addressMatch("src", UNSPECIFIED[6]);
+  const probes = [neighbourSolicitation, Icmpv6.listenerReport, Icmpv6.listenerReportV2].map((type) => ({
+    ...icmpv6Match(type),
+    ...addressless,
+    ...addressMatch("dst", LINK_GROUPS),
+    dl_dst: MULTICAST,
+  }));
   const serving = [...dhcp("server"), icmpv6Match(routerAdvertisement)];
   const inward = [
     { dl_type: EtherType.arp },
@@ -79,6 +94,13 @@ function compileExceptions(bridge: string, ethertypes: readonly number[]): Flow[
   return [
     ...permitted.map((match) => allow(Int.source, 100, match, [resubmit(Int.forward)])),
     ...outward.map((match) => allow(Int.egress, 100, match, [resubmit(Int.forward)])),
+    ...probes.map((match) => allow(Int.egress, 120, match, [resubmit(Int.forward)])),
+    flowsFor(bridge, "only a duplicate-address probe or an MLD report may come from ::")(
+      Int.egress,
+      110,
+      addressless,
+      [],
+    ),
     // A fragment shows no ports, so look again once the kernel's conntrack has put the packet together.
     ...serving.flatMap((match) => [forbid(Int.egress, 100, match, []), forbid(Int.egressState, 110, match, [])]),
     // One for the port's own address has passed the source check, and does not come here.
@@ -107,7 +129,9 @@ function compileSide(bridge: string, side: Direction): Flow[] {
     // On the kernel datapath ovs-vswitchd discards the original tuple of a packet that is only `rel`, so no rule could
     // allow it. A server would never learn that its replies are too big for the path.
     ...FAMILIES.map((family) =>
-      error(state, 85, { ct_state: ONLY_RELATED, ...addressMatch("dst", NOWHERE[family], "ct_") }, [resubmit(next)]),
+      error(state, 85, { ct_state: ONLY_RELATED, ...addressMatch("dst", UNSPECIFIED[family], "ct_") }, [
+        resubmit(next),
+      ]),
     ),
     decide(state, 80, { ct_state: ["+trk", "+rel"] }, judge(side, Check[side] | Check.origin)),
     decide(state, 0, {}, judge(side, Check[side])),

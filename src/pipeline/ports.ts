@@ -2,9 +2,10 @@
 import { isFiltered, type Wiring } from "../model/host.js";
 import { clone, resubmit, set, UNTAG } from "../openflow/actions.js";
 import { flowsFor, NO_VLAN_ID, type Flow } from "../openflow/flow.js";
-import { compileAntiSpoofing, compileSourceCheck, macsOf } from "./anti-spoofing.js";
+import { compileAntiSpoofing, compileSourceCheck } from "./anti-spoofing.js";
 import { compileFilter } from "./firewall.js";
 import { learnSender } from "./learning.js";
+import { pairMacsOf } from "./pair-macs.js";
 import type { Owner } from "./part.js";
 import { isOpen, ownsItsMac, toUplink, type Integration, type Lan } from "./switching.js";
 import { Int, Reg } from "./tables.js";
@@ -32,10 +33,20 @@ function compileReceiving(int: Integration, lan: Lan, port: Wiring): Flow[] {
   const arrive = [set(Reg.port, port.ofport), UNTAG, resubmit(isFiltered(port) ? Int.ingress : Int.deliver)];
   // Until a migration is over the guest may still run on its source, and its neighbours here must go on reaching it.
   const actions = port.role === "incoming" ? [clone(resubmit(Int.commit), ...toUplink(lan)), ...arrive] : arrive;
-  const macs = isFiltered(port) ? macsOf(port) : ownsItsMac(port) ? [port.mac] : [];
-  // A port's own MAC outranks another port's address pair.
-  const flows = macs.map((mac) => flow(Int.forward, mac === port.mac ? 100 : 90, { ...inLan, dl_dst: mac }, actions));
-  if (isOpen(port)) flows.push(flow(Int.switching, 20, { ...inLan, [Reg.location]: port.ofport }, arrive));
+  const toOwnMac = { ...inLan, dl_dst: port.mac };
+  const located = { ...inLan, [Reg.location]: port.ofport };
+  const flows = [
+    ownsItsMac(port)
+      ? flow(Int.forward, 100, toOwnMac, actions)
+      : // Until it has sent, its frames are flooded, and its limits must hold for those too.
+        flow(Int.switching, 15, toOwnMac, [
+          set(Reg.port, port.ofport),
+          resubmit(Int.receiverQos),
+          resubmit(Int.unknownUnicast),
+        ]),
+  ];
+  if (isOpen(port)) flows.push(flow(Int.switching, 20, located, arrive));
+  else if (pairMacsOf(port).length > 0) flows.push(flow(Int.pairHolder, 10, located, arrive));
   return flows;
 }
 

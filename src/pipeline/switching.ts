@@ -1,7 +1,7 @@
 // Layer 2 on br-int. NORMAL floods broadcasts, but it cannot be trusted with unicast: it never sees the frames that go
 // straight to a guest's filter, so it would not learn their senders and would flood the answers to every guest.
 import type { Endpoint } from "../model/fdb.js";
-import { isFiltered, isNetworkOwned, type LocalSegment, type Wiring } from "../model/host.js";
+import { isFiltered, type LocalSegment, type Wiring } from "../model/host.js";
 import { DEAD_VLAN } from "../model/vif.js";
 import { isDistributed } from "../model/wiring.js";
 import type { Action } from "../openflow/actions.js";
@@ -31,15 +31,18 @@ export function toUplink({ localVlan, uplink }: Lan): Action[] {
   return uplink === undefined ? [] : [tag(localVlan), output(uplink)];
 }
 
-/** Whether the port's own MAC is sure to be here. A router's is on its standby hosts too, unless it is distributed. */
+/**
+ * Whether the port's own MAC is sure to be here. One without security may hand it to another, as a bond does, and a
+ * router's is on its standby hosts too, unless it is distributed.
+ */
 export function ownsItsMac(port: Wiring): boolean {
-  return isFiltered(port) || isDistributed(port) || (port.role === "bound" && !isNetworkOwned(port));
+  return isFiltered(port) || isDistributed(port) || (port.role === "bound" && port.protection !== "none");
 }
 
 /** An open port is found by learning, and gets the unicast that nobody is known to want. */
 export function isOpen(port: Wiring): boolean {
   if (isFiltered(port) || isDistributed(port)) return false;
-  return port.protection === "none" || !ownsItsMac(port) || port.addressPairs.some(({ mac }) => mac !== port.mac);
+  return !ownsItsMac(port) || port.addressPairs.some(({ mac }) => mac !== port.mac);
 }
 
 export function needsLearning({ openPorts, foreignPorts }: Strangers): boolean {
@@ -64,6 +67,7 @@ export function compileIntegration({ name }: Integration): Flow[] {
     flow(Int.forward, 10, { [Reg.location]: Location.foreign }, [NORMAL]),
     flow(Int.forward, 0, {}, [commit, resubmit(Int.learned), resubmit(Int.switching)]),
     flow(Int.switching, 20, { [Reg.location]: Location.foreign }, [NORMAL]),
+    flow(Int.switching, 0, {}, [resubmit(Int.unknownUnicast)]),
     flow(Int.deliver, 0, {}, [commit, resubmit(Int.receiverQos), outputTo(Reg.port)]),
   ];
 }
@@ -79,9 +83,8 @@ export function compileLan(int: Integration, lan: Lan, segment: LocalSegment, st
   const receive = flowsFor(int.name, "take the network's frames from its uplink");
   const send = flowsFor(int.name, "send unicast that no local port is known to own");
   const toOpenPorts = strangers.openPorts.length > 0 ? [UNTAG, ...strangers.openPorts.map(output)] : [];
-  const flows = [
-    send(Int.switching, 10, inLan, strangers.foreignPorts ? [NORMAL] : [...toUplink(lan), ...toOpenPorts]),
-  ];
+  const flows = [send(Int.unknownUnicast, 10, inLan, [...toUplink(lan), ...toOpenPorts])];
+  if (strangers.foreignPorts) flows.push(send(Int.switching, 10, inLan, [NORMAL]));
   if (uplink === undefined) return flows;
 
   const enter = [tag(localVlan), set(Reg.localVlan, localVlan), resubmit(Int.fromUplink)];

@@ -61,7 +61,7 @@ export function tunnelPortChanges({ settings, view, peers }: Host): RowChange[] 
   const changes: RowChange[] = [];
   for (const [type, addresses] of peers) {
     for (const peer of addresses) {
-      const options = optionsFor(type, peer, tunnels, view.otherConfig["hw-offload"] === "true");
+      const options = optionsFor(type, peer, tunnels, view.otherConfig["hw-offload"]?.toLowerCase() === "true");
       const wanted = { type: type === "gre" && familyOf(peer) === 6 ? "ip6gre" : type, options };
       const name = tunnelName(type, peer);
       const existing = found.get(`${type} ${peer}`) ?? bridge.ports.get(name)?.interfaces[0];

@@ -18,6 +18,11 @@ export function edgesOf(cidr: string): { inside: string[]; outside: string[] } {
   return { inside: [first, first + size - 1n].map(text), outside: [first - 1n, first + size].map(text) };
 }
 
+export function contains(cidr: string, ip: string): boolean {
+  if (familyOf(cidr) !== familyOf(ip)) return false;
+  return ipaddr.parse(ip).match(ipaddr.parseCIDR(cidr.includes("/") ? cidr : `${cidr}/${ipBytes(cidr).length * 8}`));
+}
+
 export function linkLocalOf(mac: string): string {
   const [first, ...rest] = macBytes(mac);
   const suffix = [first! ^ 2, ...rest.slice(0, 2), 0xff, 0xfe, ...rest.slice(2)];

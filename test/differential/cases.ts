@@ -246,6 +246,9 @@ export class CaseMaker {
     const type = random.pick([130, 131, 133, 133, 134, 135, 136, 136, 136, 137, 143]);
     const target = type === 135 || type === 136 ? this.doubtfulAddress(from, 6) : undefined;
     const ip = { ...ends, protocol: ICMPV6, ports: [type, 0] as const, target };
+    const forged = type === 136 && isFiltered(this.mode, from) && random.percent(30);
+    if (forged)
+      return between(from, to, carrying(FORGED_MAC, to.mac, { ...ip, target: own.ip }), "forged advertisement");
     return between(
       from,
       to,

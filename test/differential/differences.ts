@@ -3,7 +3,8 @@
  * where it must end up, mostly by asking the Python agent's switch about a packet that it treats as holdfast should
  * treat this one.
  */
-import { edgesOf, familyOf } from "./addresses.js";
+import { isGroupMac, type Mac } from "../../src/model/values.js";
+import { contains, edgesOf, familyOf } from "./addresses.js";
 import { type Case, FORGED_MAC, pairsOf, UNKNOWN_MAC } from "./cases.js";
 import { isFiltered, isStateful, isStateless, type Mode, PERMITTED_ETHERTYPE } from "./modes.js";
 import type { Outputs } from "./outputs.js";
@@ -23,6 +24,7 @@ interface Setting {
 type Difference = (sent: Case, ask: Ask, setting: Setting) => Promise<Outputs> | Outputs | undefined;
 
 const [ROUTER_SOLICITATION, NEIGHBOUR_ADVERTISEMENT] = [133, 136];
+const [LISTENER_QUERY, LISTENER_REPORTS] = [130, [131, 132, 143]];
 
 function isIcmpv6({ packet }: Case, type: number): boolean {
   return packet.ip?.protocol === ICMPV6 && packet.ip.ports[0] === type;
@@ -78,6 +80,24 @@ export const DIFFERENCES: Record<string, Difference> = {
     if (packet.ethertype !== RARP || !isFiltered(mode, from)) return undefined;
     const pair = pairsOf(from).find(({ mac, cidr }) => mac === packet.srcMac && familyOf(cidr) === 4);
     return pair && ask({ ...sent, packet: { ...packet, ethertype: ARP, claim: edgesOf(pair.cidr).inside[0] } });
+  },
+
+  "Neighbour advertisements": (sent, _, { mode }) => {
+    const { from, packet } = sent;
+    if (!isIcmpv6(sent, NEIGHBOUR_ADVERTISEMENT) || !isFiltered(mode, from) || packet.srcMac === from.mac)
+      return undefined;
+    const target = packet.ip!.target!;
+    return from.pairs.some(({ mac, cidr }) => mac === packet.srcMac && contains(cidr, target)) ? undefined : [];
+  },
+
+  "MLD reports and packets from ::": (sent, ask, { mode }) => {
+    const { from, packet } = sent;
+    if (!packet.ip || !isFiltered(mode, from) || isIcmpv6(sent, NEIGHBOUR_ADVERTISEMENT)) return undefined;
+    // None of these packets goes to ff02::/16, as one from :: must.
+    if (packet.ip.src === "::") return [];
+    const isReport = LISTENER_REPORTS.some((type) => isIcmpv6(sent, type)) && isGroupMac(packet.dstMac as Mac);
+    const query = { ...packet.ip, ports: [LISTENER_QUERY, 0] as const };
+    return isReport ? ask({ ...sent, packet: { ...packet, ip: query } }) : undefined;
   },
 
   "Permitted ethertypes": ({ from, to, packet }, _, { mode }) => {

@@ -33,6 +33,12 @@ export class Machine extends Namespace {
     this.addresses = addresses;
   }
 
+  /** From now on it answers nothing, and sends not even an MLD report. */
+  async silence(): Promise<this> {
+    await this.sh("echo 1 >/proc/sys/net/ipv6/conf/eth0/disable_ipv6; ip address flush dev eth0");
+    return this;
+  }
+
   /** Fixes its neighbour entries for a peer, so that a packet leaves at once, with no ARP before it. */
   async know(peer: { mac: string; addresses: readonly string[] }): Promise<void> {
     await this.ipBatch(peer.addresses.map((ip) => `neighbour replace ${ip} lladdr ${peer.mac} dev eth0`));

@@ -3,7 +3,7 @@ import { compileHost } from "../../../src/pipeline/compile.js";
 import { Desired } from "../../../src/pipeline/desired.js";
 import type { Wiring } from "../../../src/model/host.js";
 import type { Rule, SecurityGroup } from "../../../src/model/objects.js";
-import type { Ip, Mac } from "../../../src/model/values.js";
+import { hostCidr, type Ip, type Mac } from "../../../src/model/values.js";
 import { flowText } from "../../../src/openflow/flow.js";
 import { Ofctl } from "../../../src/openflow/ofctl.js";
 import { Vswitchd } from "../../../src/openflow/vswitchd.js";
@@ -13,7 +13,6 @@ import { NETWORK_ID, SUBNET_ID, uuid } from "../../unit/support/objects.js";
 import { recordingLog, settingsWith } from "../../unit/support/settings.js";
 
 export const LOCAL_VLAN = 1;
-const SETTINGS = settingsWith("[agent]\ntunnel_types =\nl2_population = false");
 const SEGMENTS = {
   vlan: { type: "vlan", physnet: "physnet1", segmentationId: 100 },
   flat: { type: "flat", physnet: "physnet1" },
@@ -39,12 +38,6 @@ export class Station extends lab.Machine {
   address(family: 4 | 6): string {
     return family === 4 ? this.ip : this.ip6;
   }
-
-  /** Leaves its packets unanswered from now on. */
-  async silence(): Promise<this> {
-    await this.run("ip address flush dev eth0");
-    return this;
-  }
 }
 
 export class Bench {
@@ -58,6 +51,7 @@ export class Bench {
   private constructor(
     readonly ovs: lab.Switch,
     private readonly type: keyof typeof SEGMENTS,
+    private readonly ini: string,
   ) {
     this.ovsdb = new Ovsdb({ connections: [`unix:${ovs.runDir}/db.sock`], timeoutSeconds: 60 }, this.log);
     this.vswitchd = new Vswitchd(ovs.runDir);
@@ -65,7 +59,7 @@ export class Bench {
     lab.onTidy(() => this.ovsdb.stop());
   }
 
-  static async start(type: keyof typeof SEGMENTS = "vlan"): Promise<Bench> {
+  static async start(type: keyof typeof SEGMENTS = "vlan", ini = ""): Promise<Bench> {
     const ovs = await lab.Switch.start();
     for (const [bridge, port, peer] of [
       ["br-int", "int-br-ex", "phy-br-ex"],
@@ -74,11 +68,15 @@ export class Bench {
       const patch = `add-port ${bridge} ${port} -- set Interface ${port} type=patch options:peer=${peer}`;
       await ovs.vsctl(`add-br ${bridge} -- set Bridge ${bridge} datapath_type=netdev fail_mode=secure -- ${patch}`);
     }
-    return new Bench(ovs, type);
+    return new Bench(ovs, type, ini);
   }
 
   /** A Neutron port, in a group of its own. */
-  async guest(rules: RuleSpec[], protection: Wiring["protection"] = "stateful"): Promise<Station> {
+  async guest(
+    rules: RuleSpec[],
+    protection: Wiring["protection"] = "stateful",
+    pairs: { mac: string; ip: string }[] = [],
+  ): Promise<Station> {
     const number = ++this.count;
     const id = uuid(number);
     const settings = `tag=${LOCAL_VLAN}`;
@@ -93,7 +91,7 @@ export class Bench {
       deviceOwner: "compute:lab",
       mac: station.mac as Mac,
       fixedIps: station.addresses.map((ip) => ({ subnetId: SUBNET_ID, ip: ip as Ip })),
-      addressPairs: [],
+      addressPairs: pairs.map(({ mac, ip }) => ({ mac: mac as Mac, cidr: hostCidr(ip as Ip) })),
       protection,
       groupIds: protection === "none" ? [] : [id],
     });
@@ -134,7 +132,7 @@ export class Bench {
     const desired = new Desired();
     desired.update(
       compileHost({
-        settings: SETTINGS,
+        settings: settingsWith(`[agent]\ntunnel_types =\nl2_population = false\n${this.ini}`),
         view: this.ovsdb.view!,
         cloud: { groups, ports: new Map(), networks: new Map(), members: new Map(), qosPolicies: new Map() },
         networks: [{ ...network, ports: [...this.ports.values()] }],

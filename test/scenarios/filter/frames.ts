@@ -2,12 +2,12 @@ import { type Datagram, ethertypeOf, ICMP, ICMPV6, packetBytes, TCP, UDP } from 
 import * as lab from "../../lab/index.js";
 import { RemoteSocket } from "../../lab/sockets.js";
 
-interface End {
+export interface End {
   mac: string;
   addresses: readonly string[];
 }
 
-type Contents = Partial<Datagram> & { vlan?: number };
+export type Contents = Partial<Datagram> & { vlan?: number };
 
 export function datagram(from: End, to: End, family: 4 | 6, contents: Contents = {}): Datagram {
   const [src, dst] = [from, to].map(({ addresses }) => addresses[family === 4 ? 0 : 1]) as [string, string];

@@ -1,29 +1,10 @@
 import { expect } from "chai";
 import * as lab from "../../lab/index.js";
-import { ALL_EGRESS, Bench, EVERYTHING, LOCAL_VLAN, type Station } from "./bench.js";
+import { ALL_EGRESS, Bench, EVERYTHING, LOCAL_VLAN } from "./bench.js";
 import { frame } from "./frames.js";
+import { EVERYBODY, stage } from "./stage.js";
 
-const EVERYBODY = { mac: lab.BROADCAST, addresses: ["10.0.255.255"] };
 const NOBODY = { mac: "02:00:00:00:00:99", addresses: ["10.0.0.99"] };
-
-/** Silent stations, which never ask for a neighbour: NORMAL learns nothing but from the frames of the test. */
-async function stage<Name extends string>(bench: Bench, booting: Record<Name, Promise<Station>>) {
-  const booted = Object.entries<Promise<Station>>(booting).map(async ([name, boot]) => [
-    name,
-    await (await boot).silence(),
-  ]);
-  const stations = Object.fromEntries(await Promise.all(booted)) as Record<Name, Station>;
-  await bench.install();
-  const names = Object.keys(stations) as Name[];
-  const heard = async (from: Name, to: Name | typeof NOBODY, vlan?: number): Promise<Name[]> => {
-    const sent = frame(stations[from], typeof to === "string" ? stations[to] : to, 4, { vlan });
-    const receivers = await bench.receivers(stations[from], sent, Object.values(stations));
-    // What the switch has learned from this frame counts for the next.
-    await bench.vswitchd.call("revalidator/purge");
-    return names.filter((name) => receivers.includes(stations[name]));
-  };
-  return { stations, heard };
-}
 
 describe("unicast", () => {
   lab.useLab();
@@ -72,7 +53,7 @@ describe("other people's ports", () => {
       expect(await heard(peer, "foreign")).to.deep.equal(["foreign"]);
       expect(await heard("foreign", peer)).to.deep.equal([peer]);
     }
-    expect(await heard("foreign", "open", LOCAL_VLAN), "a tag on an access port").to.deep.equal([]);
+    expect(await heard("foreign", "open", { vlan: LOCAL_VLAN }), "a tag on an access port").to.deep.equal([]);
   });
 
   for (const [name, settings, type, vlan] of [
@@ -82,21 +63,23 @@ describe("other people's ports", () => {
   ] as const) {
     it(`face a guest's rules if they are ${name}, and the answers do not flood`, async () => {
       const { heard, stations } = await withForeign(settings, type);
-      expect(await heard("foreign", "closed", vlan)).to.deep.equal([]);
+      expect(await heard("foreign", "closed", { vlan })).to.deep.equal([]);
+      expect(await heard("foreign", "open", { vlan }), "before it has sent").to.deep.equal(["open", "outside"]);
+      await heard("open", EVERYBODY);
       for (const peer of ["guest", "open"] as const) {
-        expect(await heard("foreign", peer, vlan)).to.deep.equal([peer]);
+        expect(await heard("foreign", peer, { vlan })).to.deep.equal([peer]);
         expect(await heard(peer, "foreign")).to.deep.equal(["foreign"]);
         expect(stations.foreign.wire.frames.at(-1)!.vlans).to.deep.equal(vlan ? [vlan] : []);
       }
       expect(await heard("outside", "foreign")).to.deep.equal(["foreign"]);
-      expect(await heard("foreign", "outside", vlan)).to.deep.equal(["outside"]);
+      expect(await heard("foreign", "outside", { vlan })).to.deep.equal(["outside"]);
     });
   }
 
   it("cannot enter a VLAN that their trunk does not list", async () => {
     const { heard } = await withForeign("trunks=9");
     for (const to of ["guest", "open", EVERYBODY] as const) {
-      expect(await heard("foreign", to, LOCAL_VLAN)).to.deep.equal([]);
+      expect(await heard("foreign", to, { vlan: LOCAL_VLAN })).to.deep.equal([]);
     }
   });
 

@@ -19,15 +19,16 @@ function floodingUnder(settings: Settings, sw: SimulatedSwitch) {
 }
 
 describe("IGMP snooping", () => {
-  it("floods nothing on a new host", () => {
-    expect(floodingUnder(snooping(), new SimulatedSwitch())).to.deep.equal({ uplink: false, unregistered: false });
+  it("floods on a new host, as Neutron 21 does", () => {
+    expect(floodingUnder(snooping(), new SimulatedSwitch())).to.deep.equal({ uplink: true, unregistered: true });
   });
 
-  it("goes on flooding on a host that did, as Neutron 21's do, until it is told not to", () => {
+  it("goes on as the switch has it, until it is told otherwise", () => {
     const sw = new SimulatedSwitch();
-    const told = (flood: boolean) => snooping(`igmp_flood = ${flood}\nigmp_flood_unregistered = ${flood}`);
-    floodingUnder(told(true), sw);
-    expect(floodingUnder(snooping(), sw)).to.deep.equal({ uplink: true, unregistered: true });
-    expect(floodingUnder(told(false), sw)).to.deep.equal({ uplink: false, unregistered: false });
+    for (const flood of [true, false]) {
+      const expected = { uplink: flood, unregistered: flood };
+      const told = snooping(`igmp_flood = ${flood}\nigmp_flood_unregistered = ${flood}`);
+      expect([floodingUnder(told, sw), floodingUnder(snooping(), sw)]).to.deep.equal([expected, expected]);
+    }
   });
 });

@@ -73,7 +73,7 @@ describe("the flows of a big group", () => {
   it("grow as ports + rules + members, not as their product", () => {
     const one = flowsOf(1, 1, 1).size;
     const [port, rule, member] = [flowsOf(2, 1, 1), flowsOf(1, 2, 1), flowsOf(1, 1, 2)].map(({ size }) => size - one);
-    expect({ port, rule, member }).to.deep.equal({ port: 9, rule: 2, member: 2 });
+    expect({ port, rule, member }).to.deep.equal({ port: 10, rule: 2, member: 2 });
     expect(flowsOf(400, 1000, 5000).size).to.equal(one + 399 * port! + 999 * rule! + 4999 * member!);
   });
 

@@ -59,7 +59,7 @@ async function populate(): Promise<string[]> {
   await settle();
   // These list their neighbours, so their text changes with them.
   const shared =
-    /^br-int table=(100,priority=100,(dl_vlan|in_port=\d+,vlan_tci=0\/8191)|122,priority=10|141)|^br-tun table=22,priority=1/;
+    /^br-int table=(100,priority=100,(dl_vlan|in_port=\d+,vlan_tci=0\/8191)|123,priority=10|141)|^br-tun table=22,priority=1/;
   const steady = flowsOf(site.sw).filter((flow) => !shared.test(flow));
   GUESTS.forEach((id, i) => site.put(id, { ...NETWORKS[i], groups: [GROUPS[i % GROUPS.length]!] }));
   for (const id of GUESTS.slice(0, 3)) site.plug(id);
