@@ -1,6 +1,6 @@
 // What a QoS policy asks of one port. Directions are the guest's: egress is what it sends.
 import { lastGood, type Cloud } from "./cloud.js";
-import type { Direction, QosPolicy } from "./objects.js";
+import type { Direction, Port, QosPolicy } from "./objects.js";
 import { remembered } from "./same.js";
 import type { Uuid } from "./values.js";
 import { lacking, type Obstacle } from "./wiring.js";
@@ -35,13 +35,20 @@ export const limitsOfPolicy = remembered((policy: QosPolicy): Limits => {
   return limits;
 });
 
+/** Of Neutron's own ports, only those that lead a router to an external network. */
+function followsNetworkPolicy({ deviceOwner }: Port): boolean {
+  return (
+    /^network:(router_gateway|floatingip_agent_gateway)/.test(deviceOwner) || !/^(network|neutron):/.test(deviceOwner)
+  );
+}
+
 /** The port's own policy wins over its network's. An obstacle means that it is not known which limits it has. */
 export function limitsOf(portId: Uuid, cloud: Cloud): Limits | Obstacle | undefined {
   const answer = cloud.ports.get(portId);
   const port = lastGood(answer);
   if (port === undefined) return lacking("the port", answer);
   let { qosPolicyId } = port;
-  if (qosPolicyId === undefined) {
+  if (qosPolicyId === undefined && followsNetworkPolicy(port)) {
     const network = cloud.networks.get(port.networkId);
     if (!lastGood(network)) return lacking(`network ${port.networkId}`, network);
     qosPolicyId = lastGood(network)?.qosPolicyId;

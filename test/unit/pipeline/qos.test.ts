@@ -56,6 +56,23 @@ describe("a port's limits", () => {
     expect(limitsWith({ kind: "absent" })).to.equal(undefined);
   });
 
+  it("are the network's for a guest and for a router's gateway, and never for Neutron's other ports", () => {
+    const isLimited = (deviceOwner: string, qosPolicyId?: string) => {
+      const only = (id: string, value: object) => new Map([[id, { kind: "found", value }]]);
+      const ports = only(uuid(1), { networkId: uuid(2), deviceOwner, qosPolicyId });
+      const cloud = {
+        ports,
+        networks: only(uuid(2), { qosPolicyId: policy.id }),
+        qosPolicies: only(policy.id, policy),
+      };
+      return limitsOf(uuid(1), cloud as unknown as Cloud) !== undefined;
+    };
+    const limited = ["", "compute:nova", "trunk:subport", "network:router_gateway", "network:floatingip_agent_gateway"];
+    const free = ["network:dhcp", "network:router_interface", "network:router_ha_interface", "neutron:LOADBALANCERV2"];
+    expect([...limited, ...free].filter((owner) => isLimited(owner))).to.deep.equal(limited);
+    expect(free.filter((owner) => isLimited(owner, policy.id))).to.deep.equal(free);
+  });
+
   it("leave out a rate of 0, and a minimum for ingress", () => {
     const rules: QosPolicy["rules"] = [
       { kind: "bandwidth-limit", direction: "egress", kbps: 0, burstKb: 5 },
