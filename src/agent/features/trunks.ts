@@ -11,6 +11,8 @@ import { TrunkReporter } from "./trunk-reporter.js";
 
 /** os-vif makes the bridge well before libvirt plugs the guest into it. */
 export const VACANCY_MS = 60_000;
+/** Once its guest has left, a bridge is needed again only in a hard reboot, which has little to do in between. */
+export const DESERTED_MS = 30_000;
 
 interface Vacancy {
   readonly timer: NodeJS.Timeout;
@@ -42,10 +44,11 @@ export class Trunks implements Feature {
 
   observe(view: SwitchView): void {
     if (view.bridges !== this.seen) {
+      const occupied = new Set(this.bridges.flatMap(({ row, vacant }) => (vacant ? [] : row.uuid)));
       this.seen = view.bridges;
       this.bridges = trunkBridgesOf(view);
       this.due = true;
-      this.timeVacancies();
+      this.timeVacancies(occupied);
     }
     if (this.reporter.see(this.bridges, view.bridges.get(this.world.settings.bridges.integration))) this.due = true;
   }
@@ -102,7 +105,7 @@ export class Trunks implements Feature {
     return this.world.ovsdb.view?.bridges.get(row.name) === row ? [{ kind: "delete-bridge", bridge: row.uuid }] : [];
   }
 
-  private timeVacancies(): void {
+  private timeVacancies(occupied: ReadonlySet<string>): void {
     const vacant = this.bridges.flatMap(({ row, vacant }) => (vacant ? row : []));
     for (const [uuid, { timer }] of this.vacancies) {
       if (vacant.some((row) => row.uuid === uuid)) continue;
@@ -111,7 +114,8 @@ export class Trunks implements Feature {
     }
     for (const row of vacant) {
       if (this.vacancies.has(row.uuid)) continue;
-      this.vacancies.set(row.uuid, { timer: setTimeout(() => this.endVacancy(row), VACANCY_MS), over: false });
+      const timer = setTimeout(() => this.endVacancy(row), occupied.has(row.uuid) ? DESERTED_MS : VACANCY_MS);
+      this.vacancies.set(row.uuid, { timer, over: false });
     }
   }
 

@@ -1,6 +1,6 @@
 import { EventEmitter } from "node:events";
 import { expect } from "chai";
-import { Trunks, VACANCY_MS } from "../../../src/agent/features/trunks.js";
+import { DESERTED_MS, Trunks, VACANCY_MS } from "../../../src/agent/features/trunks.js";
 import { RowWriter } from "../../../src/agent/row-writer.js";
 import type { World } from "../../../src/agent/world.js";
 import type { Host } from "../../../src/model/host.js";
@@ -39,13 +39,14 @@ describe("a trunk bridge without a guest", () => {
     };
   }
 
-  it("is removed after a whole minute in which nothing was plugged into it", async () => {
+  it("is removed half a minute after its guest has left, and waits a whole minute for its first", async () => {
     const pass = agentWith(NAME);
     await pass();
     await timers.advance(VACANCY_MS - 1);
+    expect(await pass()).to.deep.equal([]);
     await pass("tap1");
     await pass();
-    await timers.advance(VACANCY_MS - 1);
+    await timers.advance(DESERTED_MS - 1);
     expect(await pass()).to.deep.equal([]);
     await timers.advance(1);
     expect(await pass()).to.deep.equal([{ kind: "delete-bridge", bridge: NAME }]);
