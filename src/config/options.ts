@@ -67,9 +67,9 @@ export const SUPPORTED = {
   "[ovs] ssl_cert_file": unset("Its certificate"),
   "[ovs] ssl_ca_cert_file": unset("The authority that signed ovsdb-server's certificate"),
   "[ovs] igmp_snooping_enable": flag(false, "Send multicast only to ports that joined the group"),
-  "[ovs] igmp_flood": flag(false, "With snooping, flood multicast to the other bridges. Unless set, a host that does goes on"),
+  "[ovs] igmp_flood": flag(true, "With snooping, flood multicast to the other bridges. Unset: as the switch has it, and on a new host true"),
   "[ovs] igmp_flood_reports": flag(true, "With snooping, flood membership reports to the other bridges"),
-  "[ovs] igmp_flood_unregistered": flag(false, "With snooping, flood groups that nobody joined. Unless set, a host that does goes on"),
+  "[ovs] igmp_flood_unregistered": flag(true, "With snooping, flood groups that nobody joined. Unset: as the switch has it, and on a new host true"),
   "[ovs] trunk_enabled": flag(true, "Wire trunks and their subports"),
   "[ovs] resource_provider_bandwidths": option(neutron.rates("bridge", BOTH_WAYS), "", "Reported for Placement"),
   "[ovs] resource_provider_inventory_defaults": option(neutron.inventory, INVENTORY, "Reported for Placement"),
@@ -146,8 +146,10 @@ export const UNSUPPORTED: readonly Unsupported[] = [
   group("refused", "holdfast reads options only from files, the environment and the command line", {
     DEFAULT: "config_source",
   }),
-  group("refused", "holdfast cannot put OpenSSL into FIPS mode", { oslo_messaging_rabbit: "ssl_enforce_fips_mode" }),
 
+  group("warned", "FIPS mode is set for the whole system, and current releases of oslo.messaging ignore this too", {
+    oslo_messaging_rabbit: "ssl_enforce_fips_mode",
+  }),
   group("warned", "holdfast never empties a bridge at start, since that would cut the guests off", {
     agent: "drop_flows_on_start",
   }),

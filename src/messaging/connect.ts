@@ -1,8 +1,9 @@
 // Finding a broker that takes us, and saying what to mend when none does.
 import { readFile } from "node:fs/promises";
 import { isIPv6 } from "node:net";
-import type { ConnectionOptions } from "node:tls";
+import { rootCertificates, type ConnectionOptions } from "node:tls";
 import { type ChannelModel, connect, credentials } from "amqplib";
+import { systemCertsAsync } from "system-ca";
 import type { BrokerHost, MessagingSettings } from "../config/settings.js";
 import { pause } from "../util/backoff.js";
 import { codeOf, messageOf } from "../util/errors.js";
@@ -77,8 +78,17 @@ async function readTlsOptions({ tls }: MessagingSettings): Promise<ConnectionOpt
       throw new BrokerError("tls", `cannot read ${option}: ${messageOf(error)}`);
     }
   };
+  // A list of our own replaces all that Node.js trusts by itself.
+  const trusted = async (): Promise<(string | Buffer)[]> => [
+    ...rootCertificates,
+    ...(await systemCertsAsync().catch(() => [])),
+    await read("NODE_EXTRA_CA_CERTS", process.env.NODE_EXTRA_CA_CERTS).then(
+      (extra) => extra ?? "",
+      () => "",
+    ),
+  ];
   return {
-    ca: await read("ssl_ca_file", tls.caFile),
+    ca: (await read("ssl_ca_file", tls.caFile)) ?? (await trusted()),
     cert: await read("ssl_cert_file", tls.certFile),
     key: await read("ssl_key_file", tls.keyFile ?? tls.certFile),
     ...(!tls.checkHostName && { checkServerIdentity: () => undefined }),

@@ -40,6 +40,15 @@ export function describeConnecting(rig: Rig): void {
       });
     }
 
+    for (const variable of ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"]) {
+      it(`works without ssl_ca_file if the CA is in the store that ${variable} names`, async () => {
+        const { env } = process;
+        process.env = { ...env, [variable]: tls.caFile };
+        const opening = vhost.open(overTls({ caFile: undefined })).finally(() => (process.env = env));
+        await failureOf((await opening).ask("repeat"), NoServer);
+      });
+    }
+
     const wrong: [string, string, RegExp, () => Changes][] = [
       ["a closed port", "unreachable", /:1 is unreachable \(ECONNREFUSED/, () => ({ hosts: [{ ...plain, port: 1 }] })],
       ["a wrong password", "login", /user name or password/, () => ({ hosts: [{ ...plain, password: "s3cret" }] })],

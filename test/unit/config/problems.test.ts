@@ -14,7 +14,6 @@ const MISTAKES: [text: string, start: string][] = [
   ["[DEFAULT]\nconfig_source = vault", "2: [DEFAULT] config_source: holdfast reads options only"],
   ["[DEFAULT]\ntransport_url = kafka://h", "2: [DEFAULT] transport_url: the value asks for a transport other"],
   ["[DEFAULT]\ntransport_url = rabbit://h/?nope=1", "2: [DEFAULT] transport_url: its query has an unknown key"],
-  ["[DEFAULT]\ntransport_url = rabbit://h/?ssl_enforce_fips_mode=1", "2: [oslo_messaging_rabbit] ssl_enforce_fips"],
   ["[agent]\ntunnel_types = vxlan", "2: [agent] tunnel_types: tunnels need an endpoint"],
   ["[agent]\ntunnel_types = stt", '2: [agent] tunnel_types: "stt" is not supported'],
   ["[agent]\ntunnel_types = gre\n[ovs]\nlocal_ip = 10.0.0.1/24", '4: [ovs] local_ip: "10.0.0.1/24" is not an IP'],
@@ -57,6 +56,7 @@ const SLIPS: [text: string, part: string][] = [
   ["[security_group]\nfirewall_driver = openvswitch", "Write its header as [securitygroup]"],
   ["[agent]\nl2_population = true # yes", "Put the comment on a line of its own"],
   ["[DEFAULT]\ncontrol_exchange = a ; b", "is read as part of the value"],
+  [`${rabbit}ssl_enforce_fips_mode = true`, "FIPS mode is set for the whole system"],
   ["[agent]\ndrop_flows_on_start = true", "never empties a bridge"],
 ];
 
