@@ -10,7 +10,7 @@ import { Loop } from "./loop.js";
 import { Narrator } from "./narrator.js";
 import { Peers } from "./peers.js";
 import { Planner } from "./planner.js";
-import { findPythonAgent, Rival } from "./preflight.js";
+import { findPythonAgent, Rival, TooOld } from "./preflight.js";
 import { isEffective, settle } from "./readiness.js";
 import { Reconciler } from "./reconciler.js";
 import { Reporter } from "./reporter.js";
@@ -131,14 +131,15 @@ export class Agent extends EventEmitter<{ change: [] }> {
     return { devices: this.planner.plugs.length, datapathTypes: view.datapathTypes, ifaceTypes: view.ifaceTypes };
   }
 
-  /** Runs until `stop`. Rejects with a `Rival` or a `Mistake`, or with an error that nobody foresaw. */
+  /** Runs until `stop`. Rejects with a `Rival`, a `Mistake` or `TooOld`, or with an error that nobody foresaw. */
   async run(onClaimed?: () => Promise<void>): Promise<void> {
     const { signal } = this.stopping;
     try {
       if (!(await this.claim())) return;
       await onClaimed?.();
-      const robbed = new Promise<never>((_, reject) => {
+      const evicted = new Promise<never>((_, reject) => {
         this.world.ovsdb.on("lock-lost", () => reject(new Rival("Another holdfast has taken over this switch.")));
+        this.world.link.on("refused", ({ message }) => reject(new TooOld(message)));
       });
       this.listen();
       const loops = [
@@ -151,7 +152,7 @@ export class Agent extends EventEmitter<{ change: [] }> {
         this.every(RECHECK_PEERS_MS, () => this.recheckPeers()),
       ];
       // A stop does not wait for a pass: any instant is as safe as any other.
-      await Promise.race([...loops, robbed]);
+      await Promise.race([...loops, evicted]);
     } finally {
       await this.release();
     }

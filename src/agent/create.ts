@@ -10,6 +10,7 @@ import { Ovsdb } from "../ovsdb/ovsdb.js";
 import { Agent, type FeatureMaker } from "./agent.js";
 import { AncillaryBridges } from "./features/ancillary.js";
 import { DistributedRouting } from "./features/distributed-routing.js";
+import { PortHints } from "./features/port-hints.js";
 import { Qos } from "./features/qos.js";
 import { Trunks } from "./features/trunks.js";
 import { thisMachine } from "./machine.js";
@@ -21,6 +22,7 @@ function featuresFor(settings: Settings): FeatureMaker[] {
   if (settings.trunks) makers.push((world, events) => new Trunks(world, events));
   const meters = new Meters(settings.ovsRunDirectory, settings.bridges.integration);
   if (settings.qos) makers.push((world, events) => new Qos(world, events, meters));
+  if (settings.bridges.datapathType === "netdev") makers.push((world, events) => new PortHints(world, events));
   return makers;
 }
 

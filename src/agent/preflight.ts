@@ -20,6 +20,19 @@ export class Mistake extends Error {
   }
 }
 
+/** Open vSwitch or the server is older than holdfast can work with. */
+export class TooOld extends Error {}
+
+/** Older switches lack the flow monitor of OpenFlow 1.3. */
+const OLDEST_SWITCH = 3;
+
+/** `answer` is that of `ovs-appctl version`. The version in OVSDB is absent or stale where ovs-ctl is not used. */
+export function findOldSwitch(answer: string): TooOld | undefined {
+  const [, version, major] = /\(Open vSwitch\) ((\d+)\S*)/.exec(answer) ?? [];
+  if (version === undefined || Number(major) >= OLDEST_SWITCH) return undefined;
+  return new TooOld(`Open vSwitch ${version} is too old: holdfast needs ${OLDEST_SWITCH}.0 or later`);
+}
+
 /** Another agent has this host. */
 export class Rival extends Error {}
 

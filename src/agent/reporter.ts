@@ -4,7 +4,7 @@ import { lastGood } from "../model/cloud.js";
 import type { Role, Wiring } from "../model/host.js";
 import type { Port } from "../model/objects.js";
 import type { Uuid } from "../model/values.js";
-import { isBoundToStay, statusOn } from "../model/wiring.js";
+import { activeBinding, isBoundToStay, isSwitched, statusOn } from "../model/wiring.js";
 import { PORTS_PER_PULL } from "../neutron/api.js";
 import { Backlog, oldestOf, type Overdue } from "../util/backlog.js";
 import { Patience } from "../util/patience.js";
@@ -36,6 +36,15 @@ interface Report {
 const plugsOf = (reports: readonly Report[]): Plug[] => reports.map(({ plug }) => plug);
 const idsOf = (reports: readonly Report[]): Uuid[] => reports.map(({ port }) => port.id);
 const inRole = (role: Role, plugs: readonly Plug[]): Plug[] => plugs.filter(({ wiring }) => wiring?.role === role);
+
+/**
+ * The start of a migration turns the port DOWN, and l2population then leaves it out of the tables that it sends. Only
+ * a report in the source's name makes it ACTIVE. The target makes that one, since Nova takes it for the target's word.
+ */
+function downSourceOf({ port, wiring }: Report): string | undefined {
+  const binding = wiring.role === "incoming" && port.status !== "ACTIVE" ? activeBinding(port) : undefined;
+  return binding && isSwitched(binding) ? binding.host : undefined;
+}
 
 export class Reporter {
   /** The port's revision at its last up report. A port that stays DOWN, as for DHCP, is not reported in a loop. */
@@ -246,7 +255,14 @@ export class Reporter {
 
   private async callUp(reports: readonly Report[], refreshTunnels: boolean): Promise<Uuid[]> {
     const { link, log } = this.world;
-    const { failed } = await link.api.updateDevices({ up: idsOf(reports), down: [], refreshTunnels });
+    const update = { up: idsOf(reports), down: [], refreshTunnels };
+    const failed = [...(await link.api.updateDevices(update)).failed];
+    for (const report of reports) {
+      const on = downSourceOf(report);
+      if (on === undefined || failed.includes(report.port.id)) continue;
+      const again = { up: [report.port.id], down: [], refreshTunnels: false, on };
+      failed.push(...(await link.api.updateDevices(again)).failed);
+    }
     for (const id of failed) {
       log.warn(`The server failed to take port ${id} as up. It will be reported again`);
       this.rests.add(id);
@@ -325,8 +341,9 @@ export class Reporter {
     return { plug, port, wiring, note: upNote(plug.vif, wiring, settings) };
   }
 
-  private isDue({ plug, port, note }: Report): boolean {
-    const status = statusOn(this.world.settings.host, port) ?? "ACTIVE";
+  private isDue(report: Report): boolean {
+    const { plug, port, note } = report;
+    const status = statusOn(downSourceOf(report) ?? this.world.settings.host, port) ?? "ACTIVE";
     return plug.note !== note || (status !== "ACTIVE" && this.reportedAt.get(plug) !== port.revision);
   }
 

@@ -2,7 +2,7 @@
 import { execa } from "execa";
 import { readInheritance, type Inheritance } from "../agent/inheritance.js";
 import { thisMachine } from "../agent/machine.js";
-import { findMistakes, findPythonAgent } from "../agent/preflight.js";
+import { findMistakes, findOldSwitch, findPythonAgent } from "../agent/preflight.js";
 import { isForeseen } from "../agent/world.js";
 import { describeProblem, loadConfig, viewSettings, type Config, type Problem, type Sources } from "../config/load.js";
 import type { Settings } from "../config/settings.js";
@@ -10,6 +10,7 @@ import type { Log } from "../log/log.js";
 import { BrokerError, FlagMismatch } from "../messaging/errors.js";
 import type { SwitchView } from "../model/switch.js";
 import { probeServer } from "../neutron/probe.js";
+import { ServerTooOld } from "../neutron/release.js";
 import { Ofctl } from "../openflow/ofctl.js";
 import { Vswitchd } from "../openflow/vswitchd.js";
 import { readSwitch } from "../ovsdb/ovsdb.js";
@@ -81,15 +82,18 @@ async function missingTools(): Promise<Problem[]> {
 }
 
 async function examineSwitch(settings: Settings, log: Log): Promise<SwitchSide> {
+  const vswitchd = new Vswitchd(settings.ovsRunDirectory, settings.bridges.integration, 5000);
   const [view, answer, problems] = await Promise.all([
     readSwitch(settings.ovsdb).catch(foreseen),
-    new Vswitchd(settings.ovsRunDirectory, settings.bridges.integration, 5000).call("version").catch(foreseen),
+    vswitchd.call("version").catch(foreseen),
     missingTools(),
   ]);
+  const tooOld = typeof answer === "string" ? findOldSwitch(answer) : undefined;
+  if (tooOld) problems.push({ severity: "error", message: tooOld.message, mend: "Upgrade it first" });
   const mend = "Start Open vSwitch, and run this as the user that owns its sockets";
   const ofctl = new Ofctl(settings.ovsRunDirectory, log);
   const readable = !(view instanceof Error || answer instanceof Error) && problems.length === 0;
-  const inheritance = readable ? await readInheritance({ settings, ofctl }, view).catch(foreseen) : undefined;
+  const inheritance = readable ? await readInheritance({ settings, ofctl, vswitchd }, view).catch(foreseen) : undefined;
   for (const outcome of [view, answer, inheritance])
     if (outcome instanceof Error) problems.push({ severity: "error", message: outcome.message, mend });
   const finding = found(
@@ -149,7 +153,9 @@ async function examineServer(settings: Settings, log: Log): Promise<[broker: Fin
     return [failed("broker", outcome.message, mend), skipped("server", "it is asked through the broker")];
   }
   const mend =
-    "Start neutron-server and its database, and compare its transport_url and control_exchange with this host's";
+    outcome instanceof ServerTooOld
+      ? "Upgrade it first"
+      : "Start neutron-server and its database, and compare its transport_url and control_exchange with this host's";
   return [found("broker", "connected"), failed("server", outcome.message, mend)];
 }
 

@@ -3,6 +3,7 @@ import { CommanderError } from "commander";
 import { Exit, Failure } from "../status/protocol.js";
 import { codeOf } from "../util/errors.js";
 import { nextTurn } from "../util/turns.js";
+import { refuseOldNode } from "./node-version.js";
 import { createProgram, withCommand } from "./program.js";
 import { print, show } from "./terminal.js";
 
@@ -36,6 +37,7 @@ process.stderr.on("error", () => undefined);
 
 let exitCode: number = Exit.good;
 try {
+  refuseOldNode(process.versions.node);
   await createProgram((code) => (exitCode = code)).parseAsync(args, { from: "user" });
 } catch (error) {
   exitCode = explain(error);

@@ -3,7 +3,7 @@ import { UNALLOCATED } from "../agent/features/distributed-routing.js";
 import { readInheritance, type Inheritance } from "../agent/inheritance.js";
 import { thisMachine } from "../agent/machine.js";
 import { keepsManager, managerChanges } from "../agent/manager.js";
-import { findMistakes, findPythonAgent, findRefusal } from "../agent/preflight.js";
+import { findMistakes, findPythonAgent, findRefusal, TooOld } from "../agent/preflight.js";
 import type { Plug } from "../agent/readiness.js";
 import { isForeseen } from "../agent/world.js";
 import type { Sources } from "../config/load.js";
@@ -14,6 +14,7 @@ import { liveTag } from "../model/vif.js";
 import { isLearned } from "../openflow/actions.js";
 import { flowText } from "../openflow/flow.js";
 import { Ofctl } from "../openflow/ofctl.js";
+import { Vswitchd } from "../openflow/vswitchd.js";
 import { readSwitch } from "../ovsdb/ovsdb.js";
 import { bridgeNames } from "../pipeline/bridge-rows.js";
 import { Desired } from "../pipeline/desired.js";
@@ -89,7 +90,8 @@ function notesOn(
 async function makePlan(settings: Settings, log: Log): Promise<Plan> {
   const ofctl = new Ofctl(settings.ovsRunDirectory, log);
   const view = await readSwitch(settings.ovsdb);
-  const inheritance = await readInheritance({ settings, ofctl }, view);
+  const vswitchd = new Vswitchd(settings.ovsRunDirectory);
+  const inheritance = await readInheritance({ settings, ofctl, vswitchd }, view);
   const mistake = findMistakes(settings, view, thisMachine)[0] ?? findRefusal(settings, view, thisMachine, inheritance);
   if (mistake) throw new Failure(Exit.mistake, `${mistake.option}: ${mistake.message}. ${mistake.mend}.`);
   const { server, host, plugs, desired, featureRows, cutOffs } = await forecast(settings, log, view, inheritance);
@@ -112,7 +114,7 @@ export async function plan(sources: Sources, options: Format & { flows?: boolean
   const warnings = new Set<string>();
   const log = commandLog(isDebugging(sources), (message) => void warnings.add(message));
   const made = await makePlan(settingsFrom(sources), log).catch((error: unknown) => {
-    throw isForeseen(error)
+    throw isForeseen(error) || error instanceof TooOld
       ? new Failure(Exit.no, `Cannot plan: ${error.message}. "holdfast check" says more.`)
       : error;
   });

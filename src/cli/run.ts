@@ -1,6 +1,6 @@
 // The agent as a process: its log, its signals, its socket and what systemd hears of it.
 import { createAgent } from "../agent/create.js";
-import { Mistake, Rival } from "../agent/preflight.js";
+import { Mistake, Rival, TooOld } from "../agent/preflight.js";
 import { describeProblem, loadConfig, type Config, type Sources } from "../config/load.js";
 import type { LogSettings, Settings } from "../config/settings.js";
 import { createLog, type ManagedLog } from "../log/create.js";
@@ -54,6 +54,10 @@ async function serve(sources: Sources, settings: Settings, log: ManagedLog): Pro
 function explain(error: unknown, config: Config, log: ManagedLog): number {
   if (error instanceof Mistake) {
     log.error(describeProblem(config.problemAt(error.option, error.message, error.mend)));
+    return Exit.mistake;
+  }
+  if (error instanceof TooOld) {
+    log.error(`${error.message}. Upgrade it first.`);
     return Exit.mistake;
   }
   if (error instanceof Rival || error instanceof Failure) {

@@ -11,6 +11,7 @@ export interface InterfaceRow {
   /** Why ovs-vswitchd could not open the device. */
   readonly error?: string;
   readonly options: StringMap;
+  readonly otherConfig: StringMap;
   readonly externalIds: StringMap;
   readonly ingressPolicingRate: number;
   readonly ingressPolicingBurst: number;
@@ -101,6 +102,7 @@ export interface PortEdit {
 export interface InterfaceEdit {
   readonly type?: string;
   readonly options?: MapEdit;
+  readonly otherConfig?: MapEdit;
   readonly externalIds?: MapEdit;
   readonly ingressPolicingRate?: number;
   readonly ingressPolicingBurst?: number;

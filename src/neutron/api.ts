@@ -20,6 +20,8 @@ export interface DeviceUpdate {
   readonly down: readonly Uuid[];
   /** Makes l2population send the whole table of each up port's network, once for each port. */
   readonly refreshTunnels: boolean;
+  /** The host that the ports are on, if it is not this one. */
+  readonly on?: string;
 }
 
 /** Each call rejects with an error that `isRpcFailure` recognises, unless the fault is ours. */
@@ -40,6 +42,8 @@ export interface NeutronApi {
   portsOnHost(): Promise<readonly Uuid[]>;
   /** With `onOverdue`, a reply is still taken after `rpc_response_timeout`. */
   pullObjects(type: ObjectType, filter: Filter, onOverdue?: () => void): Promise<readonly Primitive[]>;
+  /** Like `pullObjects`, for a field that is newer than holdfast's version of the object. */
+  pullOwnVersion(type: ObjectType, filter: Filter): Promise<readonly Primitive[]>;
   /** Like `pullObjects`, but in the server's own version and without child objects: a quarter of the bytes. */
   listObjects(type: ObjectType, filter: Filter, onOverdue?: () => void): Promise<readonly Primitive[]>;
 }
@@ -47,10 +51,13 @@ export interface NeutronApi {
 /** A reply is read in one turn, which heartbeats wait for, at about half a millisecond a port. */
 export const PORTS_PER_PULL = 125;
 
-/** `direct` is for hardware offload. */
-const VNIC_TYPES = ["normal", "direct"];
+/** `direct` and `vdpa` are for hardware offload. */
+const VNIC_TYPES = ["normal", "direct", "vdpa"];
 
-const bulkPull: RpcMethod<{ resource_type: string; version: string | null; filter_kwargs: Filter }, Primitive[]> = {
+export const bulkPull: RpcMethod<
+  { resource_type: string; version: string | null; filter_kwargs: Filter },
+  Primitive[]
+> = {
   topic: PLUGIN_TOPIC,
   name: "bulk_pull",
   version: "1.1",
@@ -124,6 +131,7 @@ export function createApi(host: string, send: Send): NeutronApi {
     call,
     pullPorts,
     listObjects,
+    pullOwnVersion: (type, filter) => pull(type, null, filter),
     pullObjects: (type, filter, onOverdue) => pull(type, OBJECT_VERSIONS[type], filter, onOverdue),
 
     async pullNetworkPorts(networkId, known) {
@@ -138,12 +146,12 @@ export function createApi(host: string, send: Send): NeutronApi {
       return current.concat([...(await pullPorts(others)).values()].flatMap((answer) => lastGood(answer) ?? []));
     },
 
-    async updateDevices({ up, down, refreshTunnels }) {
+    async updateDevices({ up, down, refreshTunnels, on = host }) {
       const reply = await call(updateDeviceList, {
         devices_up: up,
         devices_down: down,
         agent_id: `ovs-agent-${host}`,
-        host,
+        host: on,
         refresh_tunnels: refreshTunnels,
       });
       return { failed: [...reply.failed_devices_up, ...reply.failed_devices_down] };

@@ -6,6 +6,7 @@ import { pause } from "../util/backoff.js";
 import { createApi, type NeutronApi } from "./api.js";
 import { Calls } from "./calls.js";
 import { awaitServer, probe, PROBE_EVERY_MS, SILENT } from "./probe.js";
+import { refuseOldServer } from "./release.js";
 import type { ReportClock } from "./report-clock.js";
 import { type AgentState, buildReport, reportState } from "./report.js";
 import { isRpcFailure, orFailure, PLUGIN_TOPIC, type Send } from "./rpc.js";
@@ -112,6 +113,7 @@ export class Conversation {
       awaitServer(this.api.call, over, wait, () => probeEveryMs(this.calls.waits[0]));
     wait();
     await serverAnswers();
+    if (!isOver()) await refuseOldServer(this.api.call);
     if (isOver()) return;
     await this.session.listen(
       this.speaker.subscriptions,

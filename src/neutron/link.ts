@@ -10,6 +10,7 @@ import { createApi, type NeutronApi } from "./api.js";
 import { Conversation } from "./conversation.js";
 import { decodeNotices } from "./decode/notices.js";
 import { decodePush, type Push } from "./decode/push.js";
+import { ServerTooOld } from "./release.js";
 import { ReportClock } from "./report-clock.js";
 import type { AgentState } from "./report.js";
 import { isRpcFailure, orFailure } from "./rpc.js";
@@ -30,6 +31,8 @@ export interface LinkEvents {
   state: [LinkState];
   /** Pushes may have been missed, so pull again. After a server that was only slow, there is just a `state`. */
   ready: [];
+  /** The link goes on trying, and reports nothing. */
+  refused: [ServerTooOld];
   push: [Push];
   notice: [Notice];
 }
@@ -136,6 +139,7 @@ export class ServerLink extends EventEmitter<LinkEvents> {
         },
       );
       if (signal.aborted) return;
+      if (failure instanceof ServerTooOld) this.emit("refused", failure);
       this.setState({ kind: "connecting", reason: failure?.message });
       await pause(this.backoff.nextMs(), signal);
     }

@@ -5,6 +5,7 @@ import type { Log } from "../log/log.js";
 import { CallTimeout, NoServer, openSession, RemoteError } from "../messaging/session.js";
 import { pause } from "../util/backoff.js";
 import { createApi, type NeutronApi } from "./api.js";
+import { refuseOldServer } from "./release.js";
 import { REPORTS_TOPIC } from "./report.js";
 import { type Call, isRpcFailure, orFailure, PLUGIN_TOPIC, type RpcMethod } from "./rpc.js";
 
@@ -72,6 +73,7 @@ export async function withServer<T>(
     const api = createApi(settings.host, (request, options) => session.call(request, options));
     const reason = await probe(api.call, COMMAND_TIMEOUT_MS);
     if (reason !== undefined) throw new NoServer(`the broker at ${session.broker} is up, but ${reason}`);
+    await refuseOldServer(api.call);
     // With no subscription this takes no message. It finds the exchange flags that would keep an agent holding.
     await session.listen([], () => undefined, PLUGIN_TOPIC);
     return await work(api, session.broker);

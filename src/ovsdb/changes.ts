@@ -137,7 +137,11 @@ class Transaction {
       ingress_policing_rate: edit.ingressPolicingRate,
       ingress_policing_burst: edit.ingressPolicingBurst,
     };
-    const mutations = [...editMap("options", edit.options), ...editMap("external_ids", edit.externalIds)];
+    const mutations = [
+      ...editMap("options", edit.options),
+      ...editMap("other_config", edit.otherConfig),
+      ...editMap("external_ids", edit.externalIds),
+    ];
     this.edit("Interface", row, columns, mutations);
   }
 

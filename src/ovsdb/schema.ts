@@ -52,7 +52,7 @@ export class Tables {
     ofport: ["ofport", ofport],
     error: ["error", optional(text)],
     options: ["options", stringMap],
-    externalIds: maps.externalIds,
+    ...maps,
     ingressPolicingRate: ["ingress_policing_rate", count],
     ingressPolicingBurst: ["ingress_policing_burst", count],
   });

@@ -10,7 +10,7 @@ import { type Fields, fieldsOf, itemsOf, uuidOf } from "./primitive.js";
 const STRING_OR_NOT_FINITE = /("(?:[^"\\]|\\.)*")|NaN|-?Infinity/g;
 
 /** A free-form dict travels as Python's JSON text, which has numbers that JSON lacks. */
-function parseDict(text: string): Fields | undefined {
+export function parseDict(text: string): Fields | undefined {
   try {
     const json = text.replace(STRING_OR_NOT_FINITE, (word, string?: string) => string ?? `"${word}"`);
     const dict: unknown = JSON.parse(json || "null") ?? {};

@@ -1,7 +1,9 @@
 // A first look at a versioned object. Every object in the cloud gets one, so it is written by hand and copies nothing.
 import * as z from "zod";
-import { parseUuid, type Uuid } from "../../model/values.js";
+import { literal, parseUuid, type Uuid } from "../../model/values.js";
 import { DATA, isRecord } from "./check.js";
+
+export const NO_OBJECT = literal(parseUuid, "00000000-0000-0000-0000-000000000000");
 
 export type Fields = Readonly<Record<string, unknown>>;
 

@@ -2,12 +2,12 @@
 import { setMaxListeners } from "node:events";
 import type { Log } from "../../log/log.js";
 import { CallTimeout, type MessagingError, RemoteError } from "../../messaging/session.js";
-import { literal, parseUuid, type Uuid } from "../../model/values.js";
+import type { Uuid } from "../../model/values.js";
 import { Backlog, oldestOf, type Overdue } from "../../util/backlog.js";
 import { Backoff, pause } from "../../util/backoff.js";
 import { messageOf } from "../../util/errors.js";
 import { Patience } from "../../util/patience.js";
-import type { Primitive } from "../decode/primitive.js";
+import { NO_OBJECT, type Primitive } from "../decode/primitive.js";
 import { BadReply, isRpcFailure, orFailure, ServerRestarted } from "../rpc.js";
 import type { Ledger } from "./ledger.js";
 
@@ -71,7 +71,6 @@ interface Request {
 const SLOW_MS = 1000;
 const LONGEST_BACKOFF_MS = 4000;
 const LONGEST_REST_MS = 60_000;
-const NO_OBJECT = literal(parseUuid, "00000000-0000-0000-0000-000000000000");
 
 /** A reply that is too large for the broker is never sent, and shows as a time-out. */
 function mayBeAnObjectsFault(failure: MessagingError): boolean {

@@ -1,5 +1,9 @@
 import { expect } from "chai";
+import type { RemoteError } from "../../../src/messaging/errors.js";
+import { bulkPull, orFailure } from "../../../src/neutron/api.js";
+import { withServer } from "../../../src/neutron/probe.js";
 import * as lab from "../../lab/index.js";
+import { recordingLog, settingsWith } from "../../unit/support/settings.js";
 
 describe("faults between the agent and the server", () => {
   const cloud = lab.useCloud();
@@ -69,5 +73,22 @@ describe("faults between the agent and the server", () => {
     for (const line of [/WARN Port .* keeps its last flows/g, /Out of sync: Port .* keeps its last flows/g])
       expect(host.agent.log().match(line), line.source).to.have.length(1);
     await openClosedPort();
+  });
+
+  it("refuses a server that is older than Yoga, before it writes or reports anything", async () => {
+    const settings = settingsWith(`[DEFAULT]\ntransport_url = ${cloud.broker.transportUrl}\n`);
+    const unknown = { resource_type: "NotInvented", version: null, filter_kwargs: {} };
+    const refusal = await withServer(settings, recordingLog(), ({ call }) => orFailure(call(bulkPull, unknown)));
+
+    const fresh = await cloud.host({ proxy: true, start: false });
+    const asked = lab.replyTo("bulk_pull", { resource_type: "LocalIPAssociation" });
+    fresh.proxy.fail(asked, (refusal as RemoteError).remoteClass);
+    const check = await fresh.holdfast("check", "--config-file", fresh.configFile);
+    expect(check.exitCode).to.equal(1);
+    fresh.startAgent();
+    expect(await fresh.agent.exited).to.equal(2);
+    for (const text of [check.stdout, fresh.agent.log()]) expect(text).to.include("older than Yoga");
+    expect(fresh.proxy.calls("report_state")).to.deep.equal([]);
+    expect(await fresh.bridges()).not.to.include("br-int");
   });
 });

@@ -49,7 +49,9 @@ describe("live migration", () => {
   const resume = (guest: lab.Guest) => guest.run(`ip address add ${guest.ip}/16 dev eth0`);
 
   const reportsOf = (guest: lab.Guest, way: "devices_up" | "devices_down") =>
-    ours.proxy.calls("update_device_list").filter(({ args }) => (args[way] as string[]).includes(guest.id)).length;
+    ours.proxy
+      .calls("update_device_list")
+      .filter(({ args }) => args.host === ours.name && (args[way] as string[]).includes(guest.id)).length;
 
   const flowsOf = async (guest: lab.Guest) =>
     (await ours.flows("br-int")).filter((flow) => flow.includes("reg5") && flow.includes(guest.mac));
@@ -180,6 +182,16 @@ describe("live migration", () => {
         expect(reportsOf(guest, "devices_down")).to.equal(0);
       });
     }
+
+    it("turns the port ACTIVE again, so that a host that joins its network meanwhile reaches the source", async () => {
+      const network = await cloud.network("vxlan");
+      const guest = await running(source, network);
+      await prepare(guest.port);
+      await guest.waitStatus("ACTIVE");
+      const joiner = await running(python, network);
+      await lab.waitConnected([[joiner, guest]]);
+      expect(await python.countFlows("br-tun", `table=20,dl_dst=${guest.mac}`)).to.be.above(0);
+    });
 
     it("joins a trunk's bridge to br-int without the device", async () => {
       const network = await cloud.network("vlan");

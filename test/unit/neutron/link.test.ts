@@ -57,7 +57,11 @@ describe("the link to the server", () => {
 
   it("probes, listens and reports before it is ready", async () => {
     await start();
-    expect(server.requests.map(({ method }) => method)).to.deep.equal(["has_alive_neutron_server", "report_state"]);
+    expect(server.requests.map(({ method }) => method)).to.deep.equal([
+      "has_alive_neutron_server",
+      "bulk_pull",
+      "report_state",
+    ]);
     expect(broker.topics).to.include.members(["neutron-vo-Port-1.7", "q-agent-notifier-l2population-update"]);
     expect(broker.topics).not.to.include("neutron-vo-QosPolicy-1.10");
     expect(reports()[0]!.configurations).to.deep.include({
@@ -126,7 +130,7 @@ describe("the link to the server", () => {
 
   it("gets through to a server that is slower than a short probe", async () => {
     broker.latencyMs = 5000;
-    await start("", 11_000);
+    await start("", 16_000);
     expect(readies).to.equal(1);
   });
 

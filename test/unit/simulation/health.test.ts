@@ -125,6 +125,18 @@ describe("the agent's health in simulation", () => {
     expect([OLD, FIRST, SECOND].map((id) => isMarked(site, id))).to.deep.equal([true, false, true]);
   });
 
+  it("refuses a switch that is too old, before it writes or reports anything", async () => {
+    site.process.kill();
+    await clock.advance(1000);
+    site.weather.version = "2.17.9";
+    site.broker.sent.length = 0;
+    site.start();
+    await clock.advance(5000);
+    const { failure, bundles, transactions } = site.process;
+    expect(String(failure)).to.include("2.17.9 is too old");
+    expect([bundles, transactions, site.broker.sent]).to.deep.equal([0, 0, []]);
+  });
+
   const stalls: Record<string, () => () => void> = {
     "an audit that does not end": () => {
       let finish!: () => void;

@@ -23,6 +23,8 @@ export interface Weather {
   poison?: string;
   /** ovsdb-server refuses a transaction with such a change in it. */
   refuses?(change: RowChange): boolean;
+  /** Of Open vSwitch. */
+  version?: string;
   auditsWaitFor?: Promise<unknown>;
   onReport?(update: DeviceUpdate): void;
 }
@@ -67,7 +69,12 @@ export class SimulatedProcess {
       ofctl: this.ofctl(),
       vswitchd: {
         revalidated: () => this.atSwitch(() => {}),
-        call: (_command: string, bridge: string) => this.atSwitch(() => sw.traceEntry(bridge)),
+        call: (command: string, bridge: string) =>
+          this.atSwitch(() =>
+            command === "ofproto/trace"
+              ? sw.traceEntry(bridge)
+              : `ovs-vswitchd (Open vSwitch) ${weather.version ?? "3.1.0"}`,
+          ),
       },
       watch: (bridge: string) => this.watch(bridge),
     } as unknown as World);

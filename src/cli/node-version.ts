@@ -1,0 +1,9 @@
+import { Exit, Failure } from "../status/protocol.js";
+
+/** As in package.json, which npm only warns about. */
+const OLDEST = "20.19";
+
+export function refuseOldNode(version: string): void {
+  if (version.localeCompare(OLDEST, "en", { numeric: true }) < 0)
+    throw new Failure(Exit.mistake, `Node.js ${version} is too old: holdfast needs ${OLDEST} or later.`);
+}
