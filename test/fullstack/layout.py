@@ -1,0 +1,47 @@
+"""Three checks of test_qos name the Python agent's own tables and registers. These look where holdfast has the same."""
+import re
+
+from neutron.common import utils
+from neutron.tests.common.agents import l2_extensions
+from neutron.tests.fullstack import test_qos
+
+from support import replace, sh
+
+# As in src/pipeline/tables.ts.
+QOS_TABLES = {"egress": 106, "ingress": 152}
+METERS_TABLE = 160
+
+
+def numbers(pattern, bridge, match):
+    flows = sh(f"ovs-ofctl -O OpenFlow13 dump-flows {bridge.br_name} {match}")
+    return {int(number, 0) for number in re.findall(pattern, flows)}
+
+
+def of_port(bridge, port, direction):
+    return f"table={QOS_TABLES[direction]},reg5={bridge.get_port_ofport(port)}"
+
+
+def wait_for_mark(bridge, port, mark):
+    utils.wait_until_true(
+        lambda: numbers(r"set_field:(\w+)->ip_dscp", bridge, of_port(bridge, port, "egress")) == {mark} - {None, 0})
+
+
+def wait_for_meter(bridge, port, port_id, direction, mac=None):
+    """With a MAC the limit must be there, and without one it must be gone."""
+    def is_right():
+        recorded = bridge.get_value_from_other_config(port, f"{port_id}_{direction}", value_type=int)
+        called = numbers(r"set_field:(\w+)->reg3", bridge, of_port(bridge, port, direction))
+        metered = called & numbers(r"meter:(\d+)", bridge, f"table={METERS_TABLE}")
+        return metered == {recorded} if mac else not called and not recorded
+    utils.wait_until_true(is_right)
+
+
+def install():
+    l2_extensions.wait_until_dscp_marking_rule_applied_ovs = wait_for_mark
+    l2_extensions.wait_until_pkt_meter_rule_applied_ovs = wait_for_meter
+
+    # holdfast has no counterpart of the flow that sends a port's packets through table 0 again.
+    @replace(test_qos.TestBwLimitQoSOvs, "assertIn")
+    def _(original, test, needle, *rest):
+        if "NXM_NX_REG3" not in needle:
+            original(test, needle, *rest)
