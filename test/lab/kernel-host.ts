@@ -28,11 +28,11 @@ export class KernelHost extends Host {
     return super.appctl(`--target=${this.runDir}/ovs-vswitchd.ctl ${command}`, ...args);
   }
 
-  /** The tap of one of the virtual machine's NICs becomes the guest's eth0. */
-  override async attach(device: string, machine: Namespace): Promise<void> {
+  /** The tap of one of the virtual machine's NICs becomes the guest's NIC. */
+  override async attach(device: string, machine: Namespace, nic = "eth0", mtu = 1400): Promise<void> {
     const { inside, tap } = this.vm.takeNic();
     await sh(`ip link set ${tap} netns ${machine.name}`);
-    await machine.sh(`ip link set ${tap} name eth0 mtu 1400; echo 0 >/proc/sys/net/ipv6/conf/eth0/disable_ipv6`);
+    await machine.sh(`ip link set ${tap} name ${nic} mtu ${mtu}; echo 0 >/proc/sys/net/ipv6/conf/${nic}/disable_ipv6`);
     await this.vm.sh(`ip link set ${inside} name ${device} up`);
   }
 

@@ -8,7 +8,7 @@ const APART = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /run/netns
 const NO_IPV6 = "/proc/sys/net/ipv6/conf/default/disable_ipv6";
 
 /** Starts Neutron's own L3 agent on a host, and returns once the server knows it. */
-export async function startL3Agent(host: Host, mode: "dvr" | "dvr_snat"): Promise<Service> {
+export async function startL3Agent(host: Host, mode: "legacy" | "dvr" | "dvr_snat"): Promise<Service> {
   const file = `${LOGS}/${host.name}-l3.ini`;
   const DEFAULT = {
     agent_mode: mode,

@@ -54,10 +54,10 @@ export class Namespace {
     return farEnd;
   }
 
-  /** Gives a machine its eth0, whose other end is `device` here. */
-  async attach(device: string, machine: Namespace): Promise<void> {
+  /** Gives a machine a NIC, whose other end is `device` here. */
+  async attach(device: string, machine: Namespace, nic = "eth0", mtu = 1400): Promise<void> {
     // Promiscuous from the start, so that plugging it changes no link: see "Limits" in docs/testing.md.
-    await this.run(`ip link add ${device} up promisc on type veth peer eth0 mtu 1400 netns ${machine.name}`);
+    await this.run(`ip link add ${device} up promisc on type veth peer ${nic} mtu ${mtu} netns ${machine.name}`);
   }
 
   onDispose(step: () => unknown): void {

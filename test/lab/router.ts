@@ -60,14 +60,14 @@ export class RouterCopy extends Namespace {
       const known = neighbours
         .filter(({ network_id }) => network_id === port.network_id)
         .map((other) => `ip neighbour replace ${addressOf(other)} lladdr ${other.mac_address} dev eth${i}`);
-      await host.run(`ip link add ${deviceOf(port)} up promisc on type veth peer eth${i} netns ${copy.name}`);
+      await host.attach(deviceOf(port), copy, `eth${i}`, 1500);
       await copy.sh(`
         ip link set eth${i} address ${port.mac_address} up
         ip address add ${addressOf(port)}/16 dev eth${i}
         ethtool -K eth${i} tx off
         ${known.join("\n")}`);
     }
-    await host.vsctl("", ...ports.flatMap((port) => plugClause(port)));
+    await host.vsctl("", ...ports.flatMap((port) => plugClause(port, { datapath: host.datapath })));
     return copy;
   }
 }

@@ -53,14 +53,15 @@ export class TrunkGuest {
       "binding:profile": ids,
     });
     const inside = await Switch.start();
-    await host.run(`ip link add ${deviceOf(port)} up type veth peer eth1 netns ${inside.name}`);
+    await host.attach(deviceOf(port), inside, "eth1", 1500);
     await inside.run("ip link set eth1 up");
     await inside.addBridge("br-guest", "eth1");
     return new TrunkGuest(host, trunk, inside, await TrunkMember.boot(inside, port, 0), ids);
   }
 
   get plugClause(): string[] {
-    return plugClause(this.parent.port, { bridge: this.bridge, tag: null, externalIds: this.version });
+    const { bridge, version: externalIds, host } = this;
+    return plugClause(this.parent.port, { bridge, tag: null, externalIds, datapath: host.datapath });
   }
 
   async plug(): Promise<void> {

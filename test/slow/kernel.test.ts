@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { expect } from "chai";
 import { describeConnecting } from "../kernel/connecting.js";
+import { describeFeatures } from "../kernel/features.js";
 import { describeFiltering } from "../kernel/filtering.js";
 import { describeQos } from "../kernel/qos.js";
 import { describeRestarts } from "../kernel/restarts.js";
@@ -31,3 +32,5 @@ describe("on the kernel datapath", () => {
     });
   });
 });
+
+describeFeatures();
