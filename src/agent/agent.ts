@@ -109,7 +109,8 @@ export class Agent extends EventEmitter<{ change: [] }> {
     const { link, mirror } = this.world;
     const { loops, reconciler } = this;
     const atSwitch = [loops.switch, loops.audit, loops.datapath, reconciler];
-    const atServer = link.state.kind === "ready" ? [mirror, this.reporter, ...this.features] : [];
+    const reports = reconciler.started ? [this.reporter] : [];
+    const atServer = link.state.kind === "ready" ? [mirror, ...reports, ...this.features] : [];
     const work = [...atSwitch, ...atServer].map(({ oldestDue }) => oldestDue);
     return findProblems(reconciler.flows.bridges.values(), reconciler.setAside, this.lagging, work);
   }

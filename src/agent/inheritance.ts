@@ -9,7 +9,6 @@ import { bridgeNames } from "../pipeline/bridge-rows.js";
 import { Int, OVERRIDE, Tun } from "../pipeline/tables.js";
 import { tunnelPortsOn, type TunnelPort } from "../pipeline/tunnel-ports.js";
 import { findLosses, type Loss } from "./losses.js";
-import { findOldSwitch } from "./preflight.js";
 import type { World } from "./world.js";
 
 export interface Inheritance {
@@ -77,13 +76,10 @@ export function readRemotes(
   return { remotes, damagedEntries };
 }
 
-/** Rejects with `TooOld` for a switch that cannot be read in this way. */
 export async function readInheritance(
-  { settings, ofctl, vswitchd }: Pick<World, "settings" | "ofctl" | "vswitchd">,
+  { settings, ofctl }: Pick<World, "settings" | "ofctl">,
   view: SwitchView,
 ): Promise<Inheritance> {
-  const tooOld = findOldSwitch(await vswitchd.call("version"));
-  if (tooOld) throw tooOld;
   const { integration, tunnel } = settings.bridges;
   const read = async (bridge: string, filter?: string): Promise<DumpedFlow[]> =>
     view.bridges.has(bridge) ? ofctl.dump(bridge, filter) : [];

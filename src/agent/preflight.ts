@@ -5,7 +5,7 @@ import type { SwitchView } from "../model/switch.js";
 import { liveTag, vifsOn } from "../model/vif.js";
 import { patchesOf } from "../pipeline/patches.js";
 import type { Inheritance } from "./inheritance.js";
-import type { Machine } from "./world.js";
+import { isForeseen, type Machine, type World } from "./world.js";
 
 /** A setting that does not fit this host. */
 export class Mistake extends Error {
@@ -31,6 +31,16 @@ export function findOldSwitch(answer: string): TooOld | undefined {
   const [, version, major] = /\(Open vSwitch\) ((\d+)\S*)/.exec(answer) ?? [];
   if (version === undefined || Number(major) >= OLDEST_SWITCH) return undefined;
   return new TooOld(`Open vSwitch ${version} is too old: holdfast needs ${OLDEST_SWITCH}.0 or later`);
+}
+
+/** A switch that does not answer is not refused. */
+export async function refuseOldSwitch(vswitchd: World["vswitchd"]): Promise<void> {
+  const answer = await vswitchd.call("version").catch((error: unknown) => {
+    if (isForeseen(error)) return "";
+    throw error;
+  });
+  const tooOld = findOldSwitch(answer);
+  if (tooOld) throw tooOld;
 }
 
 /** Another agent has this host. */

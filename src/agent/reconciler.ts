@@ -21,7 +21,7 @@ import { readInheritance, type Inheritance } from "./inheritance.js";
 import { LearnedMacs } from "./learned-macs.js";
 import { upOn, type Peers } from "./peers.js";
 import type { Planner } from "./planner.js";
-import { findMistakes, findRefusal } from "./preflight.js";
+import { findMistakes, findRefusal, refuseOldSwitch } from "./preflight.js";
 import type { Plug } from "./readiness.js";
 import { Overtaken, type RowWriter } from "./row-writer.js";
 import { Rows } from "./rows.js";
@@ -103,6 +103,8 @@ export class Reconciler {
     await nextTurn();
     if (!ovsdb.state.connected) return;
     try {
+      // Asked until the swap, since the switch may not have been running at first.
+      if (!this.started) await refuseOldSwitch(this.world.vswitchd);
       this.see();
       this.inheritance ??= await this.inherit();
       if (await this.hasLostWhatItHeldFor(this.inheritance))

@@ -93,7 +93,7 @@ async function examineSwitch(settings: Settings, log: Log): Promise<SwitchSide> 
   const mend = "Start Open vSwitch, and run this as the user that owns its sockets";
   const ofctl = new Ofctl(settings.ovsRunDirectory, log);
   const readable = !(view instanceof Error || answer instanceof Error) && problems.length === 0;
-  const inheritance = readable ? await readInheritance({ settings, ofctl, vswitchd }, view).catch(foreseen) : undefined;
+  const inheritance = readable ? await readInheritance({ settings, ofctl }, view).catch(foreseen) : undefined;
   for (const outcome of [view, answer, inheritance])
     if (outcome instanceof Error) problems.push({ severity: "error", message: outcome.message, mend });
   const finding = found(

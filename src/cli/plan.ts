@@ -3,7 +3,7 @@ import { UNALLOCATED } from "../agent/features/distributed-routing.js";
 import { readInheritance, type Inheritance } from "../agent/inheritance.js";
 import { thisMachine } from "../agent/machine.js";
 import { keepsManager, managerChanges } from "../agent/manager.js";
-import { findMistakes, findPythonAgent, findRefusal, TooOld } from "../agent/preflight.js";
+import { findMistakes, findPythonAgent, findRefusal, refuseOldSwitch, TooOld } from "../agent/preflight.js";
 import type { Plug } from "../agent/readiness.js";
 import { isForeseen } from "../agent/world.js";
 import type { Sources } from "../config/load.js";
@@ -90,8 +90,8 @@ function notesOn(
 async function makePlan(settings: Settings, log: Log): Promise<Plan> {
   const ofctl = new Ofctl(settings.ovsRunDirectory, log);
   const view = await readSwitch(settings.ovsdb);
-  const vswitchd = new Vswitchd(settings.ovsRunDirectory);
-  const inheritance = await readInheritance({ settings, ofctl, vswitchd }, view);
+  await refuseOldSwitch(new Vswitchd(settings.ovsRunDirectory));
+  const inheritance = await readInheritance({ settings, ofctl }, view);
   const mistake = findMistakes(settings, view, thisMachine)[0] ?? findRefusal(settings, view, thisMachine, inheritance);
   if (mistake) throw new Failure(Exit.mistake, `${mistake.option}: ${mistake.message}. ${mistake.mend}.`);
   const { server, host, plugs, desired, featureRows, cutOffs } = await forecast(settings, log, view, inheritance);

@@ -17,7 +17,13 @@ export class Clashes implements Feature {
       const { host, stage } = scene;
       const name = stage.dice.pick(["patch-tun", "patch-int", tunnelTo(stage.after(scene).host)]);
       stage.note(`  ${name}`);
-      await host.vsctl(`del-port ${name} -- ${squat(name)}`);
+      // ovs-vswitchd 3.1 can crash if a tunnel port turns into another kind in one transaction.
+      host.agent.signal("SIGSTOP");
+      try {
+        for (const command of [`del-port ${name}`, squat(name)]) await host.vsctl(command);
+      } finally {
+        host.agent.signal("SIGCONT");
+      }
       return () => host.vsctl(`del-port br-underlay ${name}`);
     }),
   ];

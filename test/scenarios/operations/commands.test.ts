@@ -195,7 +195,7 @@ describe("the commands", () => {
   });
 
   it("keeps live, synced and connected apart, while it catches up and while the broker is away", async () => {
-    const slow = host.proxy.hold(lab.replyTo("bulk_pull"));
+    const slow = host.proxy.hold(lab.replyTo("bulk_pull", { resource_type: "Port" }));
     await host.restartAgent({ wait: false });
     await slow.waitCaught();
     const catchingUp = await json<Status>(1, "status", "--wait", "0.2");
