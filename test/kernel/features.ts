@@ -59,6 +59,7 @@ export function describeFeatures(): void {
       const { networks, pairs, group } = scene;
       const guest = await TrunkGuest.boot(here, networks[0]!, [group]);
       const sub = await guest.addSubPort(networks[1]!, 100, { security_groups: [group.id] });
+      here.relay(`${guest.bridge}.mgmt`);
       await guest.plug();
       await guest.waitStatus("ACTIVE");
       await expectRestartsUndisturbed([

@@ -28,6 +28,11 @@ export class KernelHost extends Host {
     return super.appctl(`--target=${this.runDir}/ovs-vswitchd.ctl ${command}`, ...args);
   }
 
+  /** Makes one of Open vSwitch's sockets reachable beside the agent. Its own bridges' are from the start. */
+  relay(socket: string): void {
+    this.vm.relay(`${this.runDir}/${socket}`, `${RUN_DIR}/${socket}`);
+  }
+
   /** The tap of one of the virtual machine's NICs becomes the guest's NIC. */
   override async attach(device: string, machine: Namespace, nic = "eth0", mtu = 1400): Promise<void> {
     const { inside, tap } = this.vm.takeNic();
@@ -44,7 +49,7 @@ export class KernelHost extends Host {
       modprobe nf_conntrack hashsize=262144
       echo 262144 >/proc/sys/net/netfilter/nf_conntrack_max
       systemctl start openvswitch-switch`);
-    for (const name of SOCKETS) this.vm.relay(`${this.runDir}/${name}`, `${RUN_DIR}/${name}`);
+    for (const name of SOCKETS) this.relay(name);
     this.vm.relay(`${this.runDir}/ovs-vswitchd.ctl`, `${RUN_DIR}/ovs-vswitchd.*.ctl`);
   }
 
