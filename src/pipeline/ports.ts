@@ -1,5 +1,6 @@
 // One Neutron port's flows. They are one owner's, so its forwarding and its filter come and go together.
 import { isFiltered, type Wiring } from "../model/host.js";
+import { isGroupMac } from "../model/values.js";
 import { clone, resubmit, set, UNTAG } from "../openflow/actions.js";
 import { flowsFor, NO_VLAN_ID, type Flow } from "../openflow/flow.js";
 import { compileAntiSpoofing, compileSourceCheck } from "./anti-spoofing.js";
@@ -35,16 +36,13 @@ function compileReceiving(int: Integration, lan: Lan, port: Wiring): Flow[] {
   const actions = port.role === "incoming" ? [clone(resubmit(Int.commit), ...toUplink(lan)), ...arrive] : arrive;
   const toOwnMac = { ...inLan, dl_dst: port.mac };
   const located = { ...inLan, [Reg.location]: port.ofport };
-  const flows = [
-    ownsItsMac(port)
-      ? flow(Int.forward, 100, toOwnMac, actions)
-      : // Until it has sent, its frames are flooded, and its limits must hold for those too.
-        flow(Int.switching, 15, toOwnMac, [
-          set(Reg.port, port.ofport),
-          resubmit(Int.receiverQos),
-          resubmit(Int.unknownUnicast),
-        ]),
-  ];
+  // A port that is found by learning has its frames flooded until it has sent, and its limits must hold for those too.
+  const limitedFlood = [set(Reg.port, port.ofport), resubmit(Int.receiverQos), resubmit(Int.unknownUnicast)];
+  const own = ownsItsMac(port)
+    ? flow(Int.forward, 100, toOwnMac, actions)
+    : flow(Int.switching, 15, toOwnMac, limitedFlood);
+  // The API takes a group address for a port's MAC, which must not keep that group's frames from the other ports.
+  const flows = isGroupMac(port.mac) ? [] : [own];
   if (isOpen(port)) flows.push(flow(Int.switching, 20, located, arrive));
   else if (pairMacsOf(port).length > 0) flows.push(flow(Int.pairHolder, 10, located, arrive));
   return flows;
