@@ -6,8 +6,9 @@ import { type Fault, lasting, type Scene } from "./faults.js";
 import type { Changes, Feature } from "./feature.js";
 import type { Stage } from "./stage.js";
 
-/** A dummy port changes no link: see "Limits" in docs/testing.md. */
-const squat = (name: string): string => `add-port br-underlay ${name} -- set Interface ${name} type=dummy`;
+/** With a smaller MTU than the NIC's it would change the bridge's own link: see "Limits" in docs/testing.md. */
+const squat = (name: string): string =>
+  `add-port br-underlay ${name} -- set Interface ${name} type=dummy mtu_request=1600`;
 const tunnelTo = ({ localIp }: lab.Host): string => tunnelName("vxlan", localIp as Ip);
 
 export class Clashes implements Feature {
