@@ -11,7 +11,7 @@ import { compilePairMacs, pairMacsIn } from "./pair-macs.js";
 import { part, type Owner, type Part } from "./part.js";
 import { innerOfport, patchesOf, patchFor } from "./patches.js";
 import { physicalParts } from "./physical.js";
-import { compilePort, portOwner, qosOwner } from "./ports.js";
+import { compilePort, metersOwner, portOwner, qosOwner } from "./ports.js";
 import { groupOwners, securityGroupParts } from "./security-groups.js";
 import {
   compileIntegration,
@@ -100,5 +100,6 @@ export function isStructural(owner: Owner): boolean {
 /** The owners without whose flows the port is not wired. */
 export function ownersBehind(host: Host, network: LocalNetwork, port: Wiring): Owner[] {
   const groups = port.groupIds.flatMap((id) => groupOwners(host, id));
-  return [portOwner(port), qosOwner(port), networkOwner(network), `${networkOwner(network)}/uplink`, ...groups];
+  const own = [portOwner(port), qosOwner(port), metersOwner(port)];
+  return [...own, networkOwner(network), `${networkOwner(network)}/uplink`, ...groups];
 }

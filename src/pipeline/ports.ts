@@ -20,6 +20,10 @@ export function qosOwner(port: Wiring): Owner {
   return `${portOwner(port)}/qos`;
 }
 
+export function metersOwner(port: Wiring): Owner {
+  return `${qosOwner(port)}/meters`;
+}
+
 function compileSending(int: Integration, { localVlan }: Lan, port: Wiring): Flow {
   const flow = flowsFor(int.name, "take the port's frames");
   const learn = port.protection === "none" ? learnSender(port.ofport) : [];

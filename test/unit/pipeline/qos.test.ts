@@ -5,8 +5,10 @@ import { type Limits, limitsOf, limitsOfPolicy } from "../../../src/model/limits
 import type { Port, QosPolicy } from "../../../src/model/objects.js";
 import type { PortRow, QosRow, StringMap, SwitchView } from "../../../src/model/switch.js";
 import { vifOf } from "../../../src/model/vif.js";
+import { Desired } from "../../../src/pipeline/desired.js";
 import { assignMeters, meterRecordChange } from "../../../src/pipeline/qos-meters.js";
 import { qosChanges, type QosPort, unusedQos } from "../../../src/pipeline/qos-rows.js";
+import { qosParts } from "../../../src/pipeline/qos.js";
 import { uuid } from "../support/objects.js";
 import { settingsWith } from "../support/settings.js";
 
@@ -124,5 +126,20 @@ describe("meters", () => {
     expect(meterRecordChange(assigned[1]!)).to.deep.include({
       edit: { otherConfig: { [`pps_${uuid(2)}_egress`]: "2" } },
     });
+  });
+});
+
+describe("a port's QoS flows", () => {
+  it("keep its mark while the switch refuses the flow of a meter that is missing", () => {
+    const desired = new Desired();
+    desired.update(qosParts("br-int", assignMeters([port(1, { ...PACKETS, dscp: 26 })], settings, []), 0));
+    desired.confirm();
+    const flowWith = (action: string) =>
+      desired
+        .bridge("br-int")
+        .flows()
+        .find(({ actions }) => actions.includes(action));
+    desired.reject(flowWith("meter:1")!.owner, "OFPMMFC_INVALID_METER");
+    expect([!!flowWith("meter:1"), !!flowWith("26->ip_dscp")]).to.deep.equal([false, true]);
   });
 });
