@@ -175,6 +175,10 @@ export const FAULTS: Fault[] = [
     name: "ovsdb-server is killed",
     weight: 5,
     async strike({ host }) {
+      // Or ovs-vswitchd would wait twice as long before it connects again: see "Limits" in docs/testing.md.
+      await host.vsctl("set Open_vSwitch . external_ids:chaos=connected");
+      await lab.sleep(1100);
+      await host.vsctl("remove Open_vSwitch . external_ids chaos");
       await host.ovsdb.kill();
       await host.startOvsdb();
     },
