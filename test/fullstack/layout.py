@@ -18,7 +18,9 @@ def numbers(pattern, bridge, match):
 
 
 def of_port(bridge, port, direction):
-    return f"table={QOS_TABLES[direction]},reg5={bridge.get_port_ofport(port)}"
+    """A port that was unplugged has no number, so the whole table is looked at."""
+    ofport = bridge.db_get_val("Interface", port, "ofport", log_errors=False)
+    return f"table={QOS_TABLES[direction]}" + (f",reg5={ofport}" if ofport else "")
 
 
 def wait_for_mark(bridge, port, mark):

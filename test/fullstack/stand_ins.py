@@ -34,9 +34,9 @@ def leave_out_sctp():
     print("This kernel has no SCTP, so the two assertions about it in test_securitygroup are left out.")
     for name in ["assert_connection", "assert_no_connection"]:
         @replace(test_securitygroup.BaseSecurityGroupsSameNetworkTest, name)
-        def _(original, *args, **kwargs):
+        def _(original, test, *args, **kwargs):
             if "sctp" not in args:
-                original(*args, **kwargs)
+                original(test, *args, **kwargs)
 
 
 def install():

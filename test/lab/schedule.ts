@@ -22,7 +22,6 @@ const SECONDS: Record<string, number> = {
   "filter/moves": 15,
   "port-hints": 35,
   learning: 25,
-  "os-vif": 30,
   "tenant-input": 70,
   "faults/server": 20,
   "faults/switch": 50,
