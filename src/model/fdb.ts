@@ -24,8 +24,20 @@ function put(table: Map<Ip, Endpoint>, peer: Ip, endpoint: Endpoint): void {
   else table.delete(peer);
 }
 
+type Announced = Endpoint & { readonly peer: Ip };
+
+/** The server lists a migrating port at both of its hosts. An entry for the wrong one would lose its packets. */
+function withoutAmbiguous(peers: readonly Announced[]): Announced[] {
+  const lastAt = new Map(peers.flatMap(({ peer, entries }) => entries.map(({ mac }) => [mac, peer] as const)));
+  const twice = new Set(
+    peers.flatMap(({ peer, entries }) => entries.flatMap(({ mac }) => (lastAt.get(mac) === peer ? [] : mac))),
+  );
+  return peers.map((each) => ({ ...each, entries: each.entries.filter(({ mac }) => !twice.has(mac)) }));
+}
+
 /** A MAC or an address is in one place, so announcing it at a peer takes it from wherever it was. */
-export function withPeers(table: FdbTable, peers: readonly (Endpoint & { readonly peer: Ip })[]): FdbTable {
+export function withPeers(table: FdbTable, announced: readonly Announced[]): FdbTable {
+  const peers = withoutAmbiguous(announced);
   const homes = new Map(peers.flatMap(({ peer, entries }) => entries.map(({ mac }) => [mac, peer] as const)));
   const holders = new Set(peers.flatMap(({ entries }) => entries.map(({ ip }) => ip)));
   const next = new Map(table);

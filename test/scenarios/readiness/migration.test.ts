@@ -188,9 +188,13 @@ describe("live migration", () => {
       const guest = await running(source, network);
       await prepare(guest.port);
       await guest.waitStatus("ACTIVE");
-      const joiner = await running(python, network);
-      await lab.waitConnected([[joiner, guest]]);
-      expect(await python.countFlows("br-tun", `table=20,dl_dst=${guest.mac}`)).to.be.above(0);
+      const third = await cloud.host();
+      await lab.waitConnected([[await running(third, network), guest]]);
+      // The server lists the port at both hosts, in no fixed order. The Python agent takes the last.
+      const entries = (host: lab.Host) => host.flows("br-tun", `table=20,dl_dst=${guest.mac}`);
+      expect((await entries(third)).filter((flow) => flow.includes("priority=2"))).to.deep.equal([]);
+      await running(python, network);
+      await lab.waitFor("the Python agent's entry", async () => (await entries(python)).length > 0);
     });
 
     it("joins a trunk's bridge to br-int without the device", async () => {

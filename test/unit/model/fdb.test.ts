@@ -14,6 +14,13 @@ describe("a forwarding database", () => {
     expect([...after]).to.deep.equal([[NEW, { floods: false, entries: [GUEST] }]]);
   });
 
+  it("floods to both hosts of a port that one message lists twice, or keeps the place that it knew", () => {
+    const both = [OLD!, NEW!].map((peer) => ({ peer, floods: true, entries: [GUEST] }));
+    const flooded = { floods: true, entries: [] };
+    expect([...withPeers(EMPTY_FDB, both).values()]).to.deep.equal([flooded, flooded]);
+    expect([...withPeers(table, both).values()]).to.deep.equal([{ floods: true, entries: [GUEST] }, flooded]);
+  });
+
   it("is the same after a repeated message", () => {
     expect([...withPeers(table, at(OLD!, GUEST))]).to.deep.equal([...table]);
   });
