@@ -50,6 +50,8 @@ function rowOwner({ bridges }: SwitchView, change: RowChange): Owner {
   if (change.kind === "add-manager") return `manager/${change.target}`;
   if (change.kind === "add-bridge") return `bridge/${change.name}`;
   if (change.kind === "add-port") return `interface/${change.name}`;
+  if (change.kind === "put-qos") return `qos/${change.spec.externalIds.id ?? ""}`;
+  if ("qos" in change || "queue" in change) return `qos/${"qos" in change ? change.qos : change.queue}`;
   const uuid = "port" in change ? change.port : "interface" in change ? change.interface : undefined;
   for (const bridge of bridges.values()) {
     if (uuid === undefined && "bridge" in change && bridge.uuid === change.bridge) return `bridge/${bridge.name}`;

@@ -5,29 +5,24 @@ import type { Ip } from "../model/values.js";
 import { isRpcFailure } from "../neutron/api.js";
 import type { ServerLink } from "../neutron/link.js";
 import type { Mirror } from "../neutron/mirror.js";
-import { SwitchError, type Ofctl } from "../openflow/ofctl.js";
-import type { Vswitchd } from "../openflow/vswitchd.js";
-import type { FlowWatch } from "../openflow/watch.js";
-import { OvsdbError, type Ovsdb } from "../ovsdb/ovsdb.js";
+import { SwitchError } from "../openflow/ofctl.js";
+import { OvsdbError } from "../ovsdb/ovsdb.js";
+import type { Switch, Watch } from "../dataplane/switch.js";
 
 /** A class without its private members, which a stand-in cannot have. */
 type Public<T> = { [Key in keyof T]: T[Key] };
 
-export type Watch = Public<FlowWatch>;
+export type { Watch };
 
 export interface Machine {
   hasAddress(ip: Ip): boolean;
   listensOn(port: number): boolean;
 }
 
-export interface World {
+export interface World extends Switch {
   readonly settings: Settings;
   readonly log: Log;
   readonly machine: Machine;
-  readonly ovsdb: Public<Ovsdb>;
-  readonly ofctl: Public<Ofctl>;
-  readonly vswitchd: Public<Vswitchd>;
-  readonly watch: (bridge: string) => Watch;
   readonly link: Public<ServerLink>;
   readonly mirror: Public<Mirror>;
 }

@@ -19,7 +19,7 @@ import { getDvrMacList } from "../neutron/dvr.js";
 import { Mirror } from "../neutron/mirror.js";
 import { withServer } from "../neutron/probe.js";
 import { pullTrunks } from "../neutron/trunks.js";
-import { Meters } from "../openflow/meters.js";
+import { connectSwitch, type Switch } from "../dataplane/switch.js";
 import { compileHost, ownersBehind } from "../pipeline/compile.js";
 import { Desired } from "../pipeline/desired.js";
 import { distributedRoutingParts, type DvrMacs } from "../pipeline/distributed-routing.js";
@@ -48,10 +48,21 @@ async function readDvrMacs(api: NeutronApi, host: string): Promise<DvrMacs> {
   return { own, others: list.map(({ mac }) => mac).filter((mac) => mac !== own) };
 }
 
-function pull(settings: Settings, log: Log, ids: ReadonlySet<Uuid>, parentIds: readonly Uuid[]): Promise<ServerSide> {
+export interface Reach {
+  readonly sw: Switch;
+  readonly withServer: typeof withServer;
+}
+
+function pull(
+  reach: Reach,
+  settings: Settings,
+  log: Log,
+  ids: ReadonlySet<Uuid>,
+  parentIds: readonly Uuid[],
+): Promise<ServerSide> {
   const { firewall, host, qos, distributedRouting } = settings;
   const securityGroups = firewall.driver === "openvswitch" && firewall.enabled;
-  return withServer(settings, log, async (api) => {
+  return reach.withServer(settings, log, async (api) => {
     const mirror = new Mirror(host, api, log, { qos, securityGroups });
     const over = new AbortController();
     mirror.want(ids);
@@ -81,11 +92,12 @@ export async function forecast(
   log: Log,
   view: SwitchView,
   inheritance: Inheritance,
+  reach: Reach = { sw: connectSwitch(settings, log), withServer },
 ): Promise<Forecast> {
   const integration = view.bridges.get(settings.bridges.integration);
   const trunkBridges = settings.trunks ? trunkBridgesOf(view) : [];
   const parentIds = trunkBridges.flatMap(({ guest }) => guest?.portId ?? []);
-  const server = await pull(settings, log, portIdsOf(vifsOn(integration)), parentIds);
+  const server = await pull(reach, settings, log, portIdsOf(vifsOn(integration)), parentIds);
   const { cloud, dvrMacs } = server;
   const trunks =
     settings.trunks && integration
@@ -101,7 +113,7 @@ export async function forecast(
   planner.decide(view, cloud);
   const networks = planner.networks(view, inheritance.localVlans);
   const host = { settings, view, cloud: planner.cloud, networks, ...peers.plan(networks) };
-  const meters = limits && integration && (await new Meters(settings.ovsRunDirectory, integration.name).dump());
+  const meters = limits && integration && (await reach.sw.meters.dump());
   const qos = meters && planQos(host, limits.limits, meters);
   const desired = new Desired();
   const routing = dvrMacs ? distributedRoutingParts(host, dvrMacs) : [];

@@ -1,7 +1,8 @@
 // What the qos extension would do at a start.
 import type { Host } from "../model/host.js";
 import type { Limits } from "../model/limits.js";
-import type { Meter, MeterChange, QosChange, QosSpec } from "../model/shaping.js";
+import type { Meter, MeterChange } from "../model/shaping.js";
+import type { QosSpec, RowChange } from "../model/switch.js";
 import type { Part } from "../pipeline/part.js";
 import { assignMeters, meterChanges, metersOf, qosPortEdits } from "../pipeline/qos-meters.js";
 import { qosChanges, qosPortsOf, unusedQos } from "../pipeline/qos-rows.js";
@@ -24,7 +25,7 @@ function describeSpec({ type, otherConfig, queues }: QosSpec): string {
 }
 
 /** A QoS row is named after the ports that have it. */
-function describeQos({ view }: Host, changes: readonly QosChange[]): RowPlan[] {
+function describeQos({ view }: Host, changes: readonly RowChange[]): RowPlan[] {
   const names = namesByUuid(view);
   const nameOf = (uuid: string): string => names.get(uuid) ?? uuid;
   const ports = [...view.bridges.values()].flatMap((bridge) => [...bridge.ports.values()]);
@@ -42,6 +43,8 @@ function describeQos({ view }: Host, changes: readonly QosChange[]): RowPlan[] {
         return { action: "remove", kind: "qos", name: change.qos, detail: "no port has it" };
       case "delete-queue":
         return { action: "remove", kind: "queue", name: change.queue, detail: "no port has it" };
+      default:
+        return describeChanges(view, [change])[0] as RowPlan;
     }
   });
 }

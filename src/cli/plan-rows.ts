@@ -53,6 +53,8 @@ function describeChange(change: RowChange, names: ReadonlyMap<string, string>): 
       return row("change", "port", change.interface, change.edit);
     case "delete-port":
       return row("remove", "port", change.port);
+    default:
+      throw new TypeError(`${change.kind} is described with the QoS rows`);
   }
 }
 

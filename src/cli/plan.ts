@@ -5,7 +5,7 @@ import { thisMachine } from "../agent/machine.js";
 import { keepsManager, managerChanges } from "../agent/manager.js";
 import { findMistakes, findPythonAgent, findRefusal, refuseOldSwitch, TooOld } from "../agent/preflight.js";
 import type { Plug } from "../agent/readiness.js";
-import { isForeseen } from "../agent/world.js";
+import { isForeseen, type Machine } from "../agent/world.js";
 import type { Sources } from "../config/load.js";
 import type { Settings } from "../config/settings.js";
 import type { Log } from "../log/log.js";
@@ -13,13 +13,15 @@ import type { Host } from "../model/host.js";
 import { liveTag } from "../model/vif.js";
 import { isLearned } from "../openflow/actions.js";
 import { flowText } from "../openflow/flow.js";
-import { Ofctl } from "../openflow/ofctl.js";
-import { Vswitchd } from "../openflow/vswitchd.js";
+import type { Ofctl } from "../openflow/ofctl.js";
+import { connectSwitch } from "../dataplane/switch.js";
+import type { SwitchView } from "../model/switch.js";
+import { withServer } from "../neutron/probe.js";
 import { readSwitch } from "../ovsdb/ovsdb.js";
 import { bridgeNames } from "../pipeline/bridge-rows.js";
 import { Desired } from "../pipeline/desired.js";
 import { Exit, Failure } from "../status/protocol.js";
-import { forecast, type ServerSide } from "./forecast.js";
+import { forecast, type Reach, type ServerSide } from "./forecast.js";
 import { describeChanges, plannedRows } from "./plan-rows.js";
 import { renderPlan, type BridgePlan, type Plan, type PortPlan, type RowPlan } from "./render/plan.js";
 import { commandLog, isDebugging, settingsFrom } from "./settings.js";
@@ -87,18 +89,29 @@ function notesOn(
   ];
 }
 
-async function makePlan(settings: Settings, log: Log): Promise<Plan> {
-  const ofctl = new Ofctl(settings.ovsRunDirectory, log);
-  const view = await readSwitch(settings.ovsdb);
-  await refuseOldSwitch(new Vswitchd(settings.ovsRunDirectory));
+export async function makePlan(
+  settings: Settings,
+  log: Log,
+  view: SwitchView,
+  machine: Machine,
+  reach: Reach,
+): Promise<Plan> {
+  const { ofctl, vswitchd } = reach.sw;
+  await refuseOldSwitch(vswitchd);
   const inheritance = await readInheritance({ settings, ofctl }, view);
-  const mistake = findMistakes(settings, view, thisMachine)[0] ?? findRefusal(settings, view, thisMachine, inheritance);
+  const mistake = findMistakes(settings, view, machine)[0] ?? findRefusal(settings, view, machine, inheritance);
   if (mistake) throw new Failure(Exit.mistake, `${mistake.option}: ${mistake.message}. ${mistake.mend}.`);
-  const { server, host, plugs, desired, featureRows, cutOffs } = await forecast(settings, log, view, inheritance);
+  const { server, host, plugs, desired, featureRows, cutOffs } = await forecast(
+    settings,
+    log,
+    view,
+    inheritance,
+    reach,
+  );
 
   const bridges = [];
   for (const name of bridgeNames(settings).reverse()) bridges.push(await planBridge(ofctl, host, name, desired));
-  const manager = keepsManager(settings, view, thisMachine) ? managerChanges(settings, view) : [];
+  const manager = keepsManager(settings, view, machine) ? managerChanges(settings, view) : [];
   const rows = [...describeChanges(view, manager), ...plannedRows(host), ...featureRows];
   return {
     found: inheritance.pipeline,
@@ -113,11 +126,15 @@ async function makePlan(settings: Settings, log: Log): Promise<Plan> {
 export async function plan(sources: Sources, options: Format & { flows?: boolean }): Promise<number> {
   const warnings = new Set<string>();
   const log = commandLog(isDebugging(sources), (message) => void warnings.add(message));
-  const made = await makePlan(settingsFrom(sources), log).catch((error: unknown) => {
-    throw isForeseen(error) || error instanceof TooOld
-      ? new Failure(Exit.no, `Cannot plan: ${error.message}. "holdfast check" says more.`)
-      : error;
-  });
+  const settings = settingsFrom(sources);
+  const reach = { sw: connectSwitch(settings, log), withServer };
+  const made = await readSwitch(settings.ovsdb)
+    .then((view) => makePlan(settings, log, view, thisMachine, reach))
+    .catch((error: unknown) => {
+      throw isForeseen(error) || error instanceof TooOld
+        ? new Failure(Exit.no, `Cannot plan: ${error.message}. "holdfast check" says more.`)
+        : error;
+    });
   show(options, { ...made, notes: [...made.notes, ...warnings] }, (whole) => renderPlan(whole, options));
   return made.hold === null ? Exit.good : Exit.no;
 }

@@ -115,12 +115,25 @@ export interface Guard {
   readonly externalIds: MapEdit;
 }
 
-/** One write to OVSDB. `bridge`, `port` and `interface` are row uuids. */
+export interface QueueSpec {
+  /** Absent for a row that is still to be made. */
+  readonly uuid?: string;
+  readonly otherConfig: StringMap;
+  readonly externalIds: StringMap;
+}
+
+export interface QosSpec extends QueueSpec {
+  readonly type: string;
+  readonly queues: ReadonlyMap<number, QueueSpec>;
+}
+
+/** One write to OVSDB. Rows are named by their uuids. */
 export type RowChange =
   | { readonly kind: "add-manager"; readonly target: string; readonly inactivityProbeMs: number }
   | { readonly kind: "add-bridge"; readonly name: string; readonly edit: BridgeEdit }
   | { readonly kind: "edit-bridge"; readonly bridge: string; readonly edit: BridgeEdit }
-  | { readonly kind: "delete-bridge"; readonly bridge: string }
+  /** It fails unless the bridge still has just these ports. */
+  | { readonly kind: "delete-bridge"; readonly bridge: string; readonly ports: readonly string[] }
   | {
       readonly kind: "add-port";
       readonly bridge: string;
@@ -135,4 +148,8 @@ export type RowChange =
       readonly edit: InterfaceEdit;
       readonly guard?: Guard;
     }
-  | { readonly kind: "delete-port"; readonly bridge: string; readonly port: string };
+  | { readonly kind: "delete-port"; readonly bridge: string; readonly port: string }
+  | { readonly kind: "put-qos"; readonly spec: QosSpec; readonly ports: readonly string[] }
+  | { readonly kind: "clear-qos"; readonly port: string }
+  | { readonly kind: "delete-qos"; readonly qos: string }
+  | { readonly kind: "delete-queue"; readonly queue: string };

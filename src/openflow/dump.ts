@@ -67,3 +67,14 @@ export function parseFlowMod(line: string): DumpedFlow | undefined {
   const fields = head.replace(/ (table|cookie|importance):/g, " $1=").replace(/ (idle|hard):/g, " $1_timeout=");
   return parseFlow(`${fields} ${actions}`);
 }
+
+type Place = Pick<DumpedFlow, "table" | "priority" | "match">;
+
+export function fieldsOf({ match }: Place): string[] {
+  return [...match].map(([name, value]) => (value === "" ? name : `${name}=${value}`));
+}
+
+/** Two flows in the same place replace each other. */
+export function placeOf(flow: Place): string {
+  return [`table=${flow.table}`, `priority=${flow.priority}`, ...fieldsOf(flow).sort()].join();
+}

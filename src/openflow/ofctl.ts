@@ -3,7 +3,7 @@ import { execa } from "execa";
 import type { Log } from "../log/log.js";
 import { spawnSafely } from "../util/spawn.js";
 import { Channel, managementSocket } from "./channel.js";
-import { parseFlow, parseFlowMod, type DumpedFlow } from "./dump.js";
+import { parseFlow, parseFlowMod, placeOf, type DumpedFlow } from "./dump.js";
 import { FlowRejected, SwitchError } from "./errors.js";
 import { checkLines, feed, whileWeLive } from "./flow-input.js";
 import { monitorRequest, readFlowEvents } from "./messages.js";
@@ -196,11 +196,6 @@ function eachLine(output: Readable, onLine: (line: string) => void): Promise<voi
       setImmediate(() => output.resume());
     });
   });
-}
-
-/** Two flows in the same place replace each other. */
-function placeOf({ table, priority, match }: DumpedFlow): string {
-  return [table, priority, ...match].join(" ");
 }
 
 function oneLine(text: string): string {

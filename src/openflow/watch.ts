@@ -7,7 +7,7 @@ import { readCount, readFlowEvents, readPause, type FlowEvent, type Message } fr
 
 export type { FlowEvent };
 
-interface WatchEvents {
+export interface WatchEvents {
   /** Each change from now on is reported. Anything may have happened before. */
   up: [];
   down: [reason: string];

@@ -1,6 +1,6 @@
 // From the agent's `RowChange`s to the operations of one transaction.
 
-import type { BridgeEdit, Guard, InterfaceEdit, MapEdit, PortEdit, RowChange } from "../model/switch.js";
+import type { BridgeEdit, Guard, InterfaceEdit, MapEdit, PortEdit, QueueSpec, RowChange } from "../model/switch.js";
 import { TransactionFailed, type Operation } from "./client.js";
 
 type Reference = readonly ["uuid" | "named-uuid", string];
@@ -46,9 +46,11 @@ class Transaction {
       case "edit-bridge":
         this.editBridge(this.existing("Bridge", change.bridge), change.edit);
         break;
-      case "delete-bridge":
-        this.mutateRoot(["bridges", "delete", this.existing("Bridge", change.bridge)]);
+      case "delete-bridge": {
+        const ports = ["set", change.ports.map((port) => ["uuid", port])];
+        this.mutateRoot(["bridges", "delete", this.existing("Bridge", change.bridge, ["ports", "==", ports])]);
         break;
+      }
       case "add-port": {
         const port = this.insertPort(change.name, change.portEdit ?? {}, change.interfaceEdit);
         this.edit("Bridge", this.existing("Bridge", change.bridge), {}, [["ports", "insert", port]]);
@@ -66,7 +68,33 @@ class Transaction {
         this.edit("Bridge", bridge, {}, [["ports", "delete", port]]);
         break;
       }
+      case "put-qos": {
+        const { spec, ports } = change;
+        const queues = [...spec.queues].map(([number, queue]) => [number, this.put("Queue", queue)]);
+        const qos = this.put("QoS", spec, { type: spec.type, queues: ["map", queues] });
+        for (const port of ports) this.edit("Port", ["uuid", port], { qos }, []);
+        break;
+      }
+      case "clear-qos":
+        this.edit("Port", ["uuid", change.port], { qos: null }, []);
+        break;
+      case "delete-qos":
+        this.writes.push({ op: "delete", table: "QoS", where: at(["uuid", change.qos]) });
+        break;
+      case "delete-queue":
+        this.writes.push({ op: "delete", table: "Queue", where: at(["uuid", change.queue]) });
     }
+  }
+
+  private put(table: string, { uuid, otherConfig, externalIds }: QueueSpec, columns: object = {}): Reference {
+    const row = {
+      ...columns,
+      other_config: ["map", Object.entries(otherConfig)],
+      external_ids: ["map", Object.entries(externalIds)],
+    };
+    if (uuid === undefined) return this.insert(table, row);
+    this.edit(table, ["uuid", uuid], row, []);
+    return ["uuid", uuid];
   }
 
   private existing(table: string, uuid: string, ...conditions: Clause[]): Reference {

@@ -19,7 +19,7 @@ export interface OvsdbState {
   readonly reason?: string;
 }
 
-interface OvsdbEvents {
+export interface OvsdbEvents {
   change: [view: SwitchView];
   state: [state: OvsdbState];
   /** Another client has taken a lock that `lock` had granted. */

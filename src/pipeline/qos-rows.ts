@@ -2,8 +2,7 @@
 import type { Host, Wiring } from "../model/host.js";
 import type { Limits, Rate } from "../model/limits.js";
 import { remembered, same } from "../model/same.js";
-import type { QosChange, QosSpec, QueueSpec } from "../model/shaping.js";
-import type { PortRow, QosRow, RowChange, SwitchView } from "../model/switch.js";
+import type { PortRow, QosRow, QosSpec, QueueSpec, RowChange, SwitchView } from "../model/switch.js";
 import { guardOf, vifOf, type Vif } from "../model/vif.js";
 
 const [LIMIT, MINIMUM] = ["bandwidth_limit", "minimum_bandwidth"];
@@ -106,7 +105,7 @@ function kindOf(row: QosRow | undefined): string | undefined {
 }
 
 /** Gives these ports that QoS. A row that is there is changed in place, so that the limit is never lifted. */
-function put(view: SwitchView, found: QosRow | undefined, wanted: QosSpec, ports: readonly PortRow[]): QosChange[] {
+function put(view: SwitchView, found: QosRow | undefined, wanted: QosSpec, ports: readonly PortRow[]): RowChange[] {
   const isRight = (row: QueueSpec | undefined, spec: QueueSpec): boolean =>
     same(row?.otherConfig, spec.otherConfig) && same(row?.externalIds, spec.externalIds);
   const queues = new Map([...wanted.queues].map(([n, queue]) => [n, { ...queue, uuid: found?.queues.get(n) }]));
@@ -120,7 +119,7 @@ function put(view: SwitchView, found: QosRow | undefined, wanted: QosSpec, ports
   return [{ kind: "put-qos", spec: { ...wanted, uuid: found?.uuid, queues }, ports: lacking }];
 }
 
-function limitChanges(view: SwitchView, { vif, limits }: QosPort): QosChange[] {
+function limitChanges(view: SwitchView, { vif, limits }: QosPort): RowChange[] {
   const limit = limits?.kbps.ingress;
   const row = view.qos.get(vif.row.qos ?? "");
   if (limit === undefined) return kindOf(row) === LIMIT ? [{ kind: "clear-qos", port: vif.row.uuid }] : [];
@@ -128,7 +127,7 @@ function limitChanges(view: SwitchView, { vif, limits }: QosPort): QosChange[] {
 }
 
 /** One QoS row serves every NIC of the physical bridges, with a queue for each port that has a minimum. */
-function minimumChanges({ settings, view }: Host, ports: readonly QosPort[]): QosChange[] {
+function minimumChanges({ settings, view }: Host, ports: readonly QosPort[]): RowChange[] {
   const nics = [...settings.bridges.mappings.values()]
     .flatMap((name) => [...(view.bridges.get(name)?.ports.values() ?? [])])
     .filter(({ interfaces }) => isSystemDevice(interfaces[0]?.type));
@@ -139,15 +138,15 @@ function minimumChanges({ settings, view }: Host, ports: readonly QosPort[]): Qo
   return put(view, found, htbSpec(found?.externalIds.id ?? "holdfast", MINIMUM, queues), nics);
 }
 
-export function qosChanges(host: Host, ports: readonly QosPort[]): QosChange[] {
+export function qosChanges(host: Host, ports: readonly QosPort[]): RowChange[] {
   return [...ports.flatMap((port) => limitChanges(host.view, port)), ...minimumChanges(host, ports)];
 }
 
 /** The agents' rows that nothing refers to, such as those of ports that have left. */
-export function unusedQos({ bridges, qos, queues }: SwitchView): QosChange[] {
+export function unusedQos({ bridges, qos, queues }: SwitchView): RowChange[] {
   if (qos.size + queues.size === 0) return [];
   const used = new Set([...bridges.values()].flatMap(({ ports }) => [...ports.values()].map((port) => port.qos)));
-  const changes: QosChange[] = [];
+  const changes: RowChange[] = [];
   for (const row of qos.values()) {
     if (kindOf(row) && !used.has(row.uuid)) changes.push({ kind: "delete-qos", qos: row.uuid });
     else for (const queue of row.queues.values()) used.add(queue);

@@ -2,12 +2,13 @@
 import type { Agent } from "../agent/agent.js";
 import type { Bridge } from "../agent/bridge.js";
 import { isLearned } from "../openflow/actions.js";
+import { placeOf } from "../openflow/dump.js";
 import { ownersBehind } from "../pipeline/compile.js";
 import type { Owner } from "../pipeline/part.js";
 import { findPlug, reasonOf } from "./ports.js";
 import { Exit, Failure } from "./protocol.js";
 import type { FlowLine } from "./shapes.js";
-import { lineOf, placeOf, spell } from "./spelling.js";
+import { lineOf, spell } from "./spelling.js";
 
 type Choice = (owner: Owner) => boolean;
 

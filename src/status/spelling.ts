@@ -1,6 +1,6 @@
 // Finds the owner and the purpose of a flow that the switch has printed.
 import type { Agent } from "../agent/agent.js";
-import type { DumpedFlow } from "../openflow/dump.js";
+import { fieldsOf, placeOf, type DumpedFlow } from "../openflow/dump.js";
 import { flowText } from "../openflow/flow.js";
 import type { OwnedFlow } from "../pipeline/desired.js";
 import { Int, Phys, Tun } from "../pipeline/tables.js";
@@ -12,14 +12,6 @@ type Printed = Pick<DumpedFlow, "table" | "priority" | "match" | "actions">;
 export interface Spelled {
   readonly own: OwnedFlow;
   readonly printed: DumpedFlow;
-}
-
-function fieldsOf({ match }: Printed): string[] {
-  return [...match].map(([name, value]) => (value === "" ? name : `${name}=${value}`));
-}
-
-export function placeOf(flow: Printed): string {
-  return [flow.table, flow.priority, ...fieldsOf(flow).sort()].join(" ");
 }
 
 /** Our flows in the switch's spelling, by `placeOf`. */

@@ -8,6 +8,7 @@ import type { Direction } from "../model/objects.js";
 import type { Family } from "../model/values.js";
 import { vifOf } from "../model/vif.js";
 import { isLearned } from "../openflow/actions.js";
+import { placeOf } from "../openflow/dump.js";
 import { ruleTag } from "../pipeline/security-groups.js";
 import { Int, Reg } from "../pipeline/tables.js";
 import { innerPortOf, trunkBridgeOf, type TrunkBridge } from "../pipeline/trunks.js";
@@ -16,7 +17,7 @@ import { findPlug, reasonOf } from "./ports.js";
 import type { TraceQuestion } from "./protocol.js";
 import { describeRule } from "./rules.js";
 import type { Filtering, Output, Shaping, Trace, TraceStep } from "./shapes.js";
-import { lineOf, placeOf, spell } from "./spelling.js";
+import { lineOf, spell } from "./spelling.js";
 import { probeFor, type Leg } from "./trace-packet.js";
 import { parseDatapathPorts, parseTrace, type Step, type TraceText } from "./trace-text.js";
 

@@ -2,12 +2,11 @@
 // name it. Whatever a predecessor left is changed in place, so a limit holds through a restart.
 import type { Host } from "../../model/host.js";
 import { same } from "../../model/same.js";
-import type { Meter, MeterChange, QosChange } from "../../model/shaping.js";
-import type { SwitchView } from "../../model/switch.js";
+import type { Meter, MeterChange } from "../../model/shaping.js";
+import type { RowChange, SwitchView } from "../../model/switch.js";
 import { SwitchError } from "../../openflow/errors.js";
 import type { Meters } from "../../openflow/meters.js";
-import { compileQosChanges } from "../../ovsdb/qos.js";
-import type { Owner, Part } from "../../pipeline/part.js";
+import type { Part } from "../../pipeline/part.js";
 import { assignMeters, meterChanges, metersOf, qosPortEdits, type MeteredPort } from "../../pipeline/qos-meters.js";
 import { qosChanges, qosPortsOf, unusedQos } from "../../pipeline/qos-rows.js";
 import { qosParts } from "../../pipeline/qos.js";
@@ -19,11 +18,6 @@ import { PortLimits } from "./port-limits.js";
 
 /** The switch reports no change to a meter. One that is deleted shows by its flows, which go with it. */
 const CHECK_METERS_MS = 3000;
-
-function ownerOf(change: QosChange): Owner {
-  if (change.kind === "put-qos") return `qos/${change.spec.externalIds.id ?? ""}`;
-  return `qos/${change.kind === "clear-qos" ? change.port : change.kind === "delete-qos" ? change.qos : change.queue}`;
-}
 
 export class Qos extends PortLimits implements Feature {
   /** What the rows and meters were last made right for. */
@@ -68,7 +62,7 @@ export class Qos extends PortLimits implements Feature {
 
     const edits = qosPortEdits(ports);
     const changes = qosChanges(host, ports);
-    const shaped = await this.write("qos rows", changes);
+    const shaped = await this.write("qos rows", view, changes, true);
     const policed = (await this.events.writer.write("qos of ports", writesByRow(view, edits), true)).size === 0;
     await this.putMeters(ports, onSwitch);
     if (edited > 0) this.events.repaired(`${edited} meters on ${settings.bridges.integration}`);
@@ -84,7 +78,7 @@ export class Qos extends PortLimits implements Feature {
   async afterFlows(): Promise<void> {
     const { view } = this.world.ovsdb;
     if (view === undefined || view === this.tidied) return;
-    const removed = await this.write("unused qos rows", unusedQos(view));
+    const removed = await this.write("unused qos rows", view, unusedQos(view), false);
     const unused = [...(this.ours ?? [])].filter((id) => !this.wanted.has(id));
     await this.changeMeters(unused.map((id) => ({ kind: "delete", id })));
     for (const id of unused) this.ours?.delete(id);
@@ -117,15 +111,8 @@ export class Qos extends PortLimits implements Feature {
   }
 
   /** Returns whether none was refused. */
-  private async write(step: string, changes: readonly QosChange[]): Promise<boolean> {
-    const { ovsdb } = this.world;
-    const commit = async (some: readonly QosChange[]): Promise<boolean> => {
-      await ovsdb.transact(compileQosChanges(some));
-      // A port is ready only once ovs-vswitchd has its limit. Nothing waits for a row to go.
-      return ovsdb.apply([], { wait: some.some(({ kind }) => kind === "put-qos" || kind === "clear-qos") });
-    };
-    const writes = changes.map((change) => ({ owner: ownerOf(change), changes: [change] }));
-    return (await this.events.writer.writeWith(step, writes, commit)).size === 0;
+  private async write(step: string, view: SwitchView, changes: readonly RowChange[], wait: boolean): Promise<boolean> {
+    return (await this.events.writer.write(step, writesByRow(view, changes), wait)).size === 0;
   }
 
   /** A meter that the switch refuses makes it refuse that port's flow too, which sets that one port aside. */

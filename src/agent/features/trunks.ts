@@ -100,9 +100,8 @@ export class Trunks implements Feature {
     });
   }
 
-  /** A guest may have come while this pass waited for the switch. */
-  private disposal(row: BridgeRow): RowChange[] {
-    return this.world.ovsdb.view?.bridges.get(row.name) === row ? [{ kind: "delete-bridge", bridge: row.uuid }] : [];
+  private disposal({ uuid, ports }: BridgeRow): RowChange[] {
+    return [{ kind: "delete-bridge", bridge: uuid, ports: Array.from(ports.values(), (port) => port.uuid) }];
   }
 
   private timeVacancies(occupied: ReadonlySet<string>): void {

@@ -49,7 +49,7 @@ describe("a trunk bridge without a guest", () => {
     await timers.advance(DESERTED_MS - 1);
     expect(await pass()).to.deep.equal([]);
     await timers.advance(1);
-    expect(await pass()).to.deep.equal([{ kind: "delete-bridge", bridge: NAME }]);
+    expect(await pass()).to.deep.equal([{ kind: "delete-bridge", bridge: NAME, ports: [undefined] }]);
   });
 
   it("is not confused with an operator's bridge of a like name", async () => {

@@ -182,7 +182,7 @@ describe("the link to the server", () => {
       broker.killServer();
       broker.startServer();
       await start();
-      timers.stepMs = stepMs;
+      timers.stepWallClock(stepMs);
       await timers.advance(100_000);
       expect([link.state.kind, readies, reports().length]).to.deep.equal(["ready", 1, 4]);
       expect(warnings().map((line) => line.includes("3600 s ahead"))).to.deep.equal(stepMs < 0 ? [true] : []);
@@ -199,7 +199,7 @@ describe("the link to the server", () => {
   it("gets ready, and says why that was hard, when it starts with a clock that is an hour behind", async () => {
     broker.killServer();
     broker.startServer();
-    timers.stepMs = -3_600_000;
+    timers.stepWallClock(-3_600_000);
     await start("", 10_000);
     expect(link.state.kind).to.equal("ready");
     expect(warnings().join()).to.include("check this host's clock");

@@ -103,7 +103,7 @@ describe("the agent's health in simulation", () => {
 
   it("repairs a flow after the wall clock has stepped back an hour", async () => {
     for (const stepMs of [0, -3_600_000]) {
-      clock.stepMs = stepMs;
+      clock.stepWallClock(stepMs);
       site.sw.bundle("br-int", ["delete_strict table=100,priority=0"]);
       await advance(3000);
     }

@@ -1,20 +1,24 @@
-// One run of the real agent, link and mirror, over the simulated switch and broker. It can be killed between any two
-// of its steps: whatever it has sent by then may still happen, and it hears of nothing more.
+// One run of the real agent over the simulated switch and broker. It can be killed between any two of its steps:
+// whatever it has sent by then may still happen, and it hears of nothing more.
 import { EventEmitter } from "node:events";
 import { Agent } from "../../../src/agent/agent.js";
-import type { World } from "../../../src/agent/world.js";
+import { featuresFor } from "../../../src/agent/create.js";
 import type { Settings } from "../../../src/config/settings.js";
+import type { Switch } from "../../../src/dataplane/switch.js";
 import type { RowChange } from "../../../src/model/switch.js";
-import type { DeviceUpdate } from "../../../src/neutron/api.js";
+import type { openSession } from "../../../src/messaging/session.js";
+import type { Uuid } from "../../../src/model/values.js";
 import { ServerLink } from "../../../src/neutron/link.js";
 import { Mirror } from "../../../src/neutron/mirror.js";
-import { parseFlow } from "../../../src/openflow/dump.js";
 import { FlowRejected, SwitchError } from "../../../src/openflow/errors.js";
 import { TransactionFailed } from "../../../src/ovsdb/client.js";
+import { OvsdbError } from "../../../src/ovsdb/errors.js";
 import { pause } from "../../../src/util/backoff.js";
 import type { FakeBroker } from "../support/fake-broker.js";
 import { recordingLog } from "../support/settings.js";
-import { asPrinted, placeOf, type SimulatedSwitch } from "./switch.js";
+import type { SimulatedSwitch } from "./switch.js";
+
+export const MACHINE = { hasAddress: () => true, listensOn: () => false };
 
 export interface Weather {
   /** The chance that a bundle times out, having been committed or not. */
@@ -25,8 +29,14 @@ export interface Weather {
   refuses?(change: RowChange): boolean;
   /** Of Open vSwitch. */
   version?: string;
+  /** What `fdb/show` prints. */
+  learned?: string;
+  /** How long the datapath's cache takes to catch up with the flows. */
+  revalidationMs?: number;
   auditsWaitFor?: Promise<unknown>;
-  onReport?(update: DeviceUpdate): void;
+  onReport?(update: { up: Uuid[]; down: Uuid[] }): void;
+  /** Just before the switch acts on a call, such as `bundle`, `apply` or `flushZone`. */
+  onCall?(method: string, args: unknown[]): void;
 }
 
 export class SimulatedProcess {
@@ -41,7 +51,7 @@ export class SimulatedProcess {
   bundles = 0;
   transactions = 0;
   private probed = false;
-  private readonly undo: (() => void)[] = [];
+  private readonly ovsdb: Switch["ovsdb"];
 
   constructor(
     settings: Settings,
@@ -50,41 +60,32 @@ export class SimulatedProcess {
     private readonly weather: Weather,
   ) {
     const { log } = this;
-    const link: ServerLink = new ServerLink(settings, log, () => this.agent.heartbeat, broker.open);
+    const clients = this.connect();
+    this.ovsdb = clients.ovsdb;
+    const link: ServerLink = new ServerLink(settings, log, () => this.agent.heartbeat, this.watched(broker));
     link.on("ready", () => (this.probed = true));
-    const updateDevices = link.api.updateDevices.bind(link.api);
-    link.api.updateDevices = async (update) => {
-      weather.onReport?.(update);
-      const reply = updateDevices(update);
-      await Promise.allSettled([reply, this.step()]);
-      return reply;
-    };
-    this.agent = new Agent({
-      settings,
-      log,
-      link,
-      machine: { hasAddress: () => true, listensOn: () => false },
-      mirror: new Mirror(settings.host, link.api, log, { qos: false, securityGroups: true }),
-      ovsdb: this.ovsdb(),
-      ofctl: this.ofctl(),
-      vswitchd: {
-        revalidated: () => this.atSwitch(() => {}),
-        call: (command: string, bridge: string) =>
-          this.atSwitch(() =>
-            command === "ofproto/trace"
-              ? sw.traceEntry(bridge)
-              : `ovs-vswitchd (Open vSwitch) ${weather.version ?? "3.1.0"}`,
-          ),
-      },
-      watch: (bridge: string) => this.watch(bridge),
-    } as unknown as World);
+    const securityGroups = settings.firewall.driver === "openvswitch";
+    const mirror = new Mirror(settings.host, link.api, log, { qos: settings.qos, securityGroups });
+    this.agent = new Agent({ settings, log, link, machine: MACHINE, mirror, ...clients }, featuresFor(settings));
     this.agent.run().catch((error) => (this.failure = error));
   }
 
   kill(): void {
     this.alive = false;
-    for (const undo of this.undo.splice(0)) undo();
+    this.ovsdb.stop();
     this.agent.stop();
+  }
+
+  /** While the connection to ovsdb-server is down, the agent's view of the rows stands still. */
+  setOvsdbConnected(connected: boolean): void {
+    const { ovsdb } = this;
+    if (!this.alive || connected === ovsdb.state.connected) return;
+    Object.assign(ovsdb, { state: { connected, reason: connected ? undefined : "connection refused" } });
+    if (connected) {
+      ovsdb.start();
+      this.sw.emit("rows", [], this.sw.view);
+    } else ovsdb.stop();
+    ovsdb.emit("state", ovsdb.state);
   }
 
   private async step(): Promise<void> {
@@ -93,100 +94,84 @@ export class SimulatedProcess {
     if (!this.alive) await new Promise(() => {});
   }
 
-  private async atSwitch<T>(work: () => T): Promise<T> {
-    await this.step();
-    if (!this.sw.running) throw new SwitchError("ovs-vswitchd is down");
-    const result = work();
-    await this.step();
-    return result;
+  private watched(broker: FakeBroker): typeof openSession {
+    return async (...args) => {
+      const session = await broker.open(...args);
+      const call: typeof session.call = async (request, options) => {
+        if (request.method !== "update_device_list") return session.call(request, options);
+        const { devices_up: up, devices_down: down } = request.args as Record<string, Uuid[]>;
+        this.weather.onReport?.({ up: up!, down: down! });
+        const reply = session.call(request, options);
+        await Promise.allSettled([reply, this.step()]);
+        return reply;
+      };
+      return { ...session, call };
+    };
   }
 
-  private listen(event: "rows" | "flow" | "daemon", listener: (...args: never[]) => void): void {
-    this.sw.on(event, listener as () => void);
-    this.undo.push(() => this.sw.off(event, listener as () => void));
-  }
-
-  private ovsdb() {
-    const ovsdb = Object.assign(new EventEmitter(), {
-      view: this.sw.view,
-      state: { connected: true },
-      start: () => this.listen("rows", () => ovsdb.emit("change", (ovsdb.view = this.sw.view))),
-      stop: () => {},
-      lock: async () => true,
-      apply: async (changes: readonly RowChange[]) => {
+  /** Makes each of these methods take time, fail while its daemon is away, and be a place to die. */
+  private slow<T extends object>(client: T, methods: (keyof T & string)[], failure: () => Error | false): T {
+    for (const method of methods) {
+      const work = client[method] as (...args: unknown[]) => Promise<unknown>;
+      const slowly = async (...args: unknown[]) => {
         await this.step();
-        if (!this.probed) this.unprobed.push(...changes);
-        const { refuses } = this.weather;
-        this.transactions++;
-        if (changes.some((change) => refuses?.(change))) throw new TransactionFailed("constraint violation", "no");
-        const done = this.sw.transact(changes);
+        const error = failure();
+        if (error) throw error;
+        this.weather.onCall?.(method, args);
+        const result = await work(...args);
         await this.step();
-        return done;
-      },
-    });
-    return ovsdb;
+        return result;
+      };
+      Object.assign(client, { [method]: slowly });
+    }
+    return client;
   }
 
-  private ofctl() {
-    const all = (bridge: string) => [...this.sw.flows(bridge).values()];
+  private connect(): Switch {
+    const { sw, weather } = this;
+    const { ovsdb, ofctl, vswitchd, meters, watch } = sw.connect();
+    const daemonDown = () => !sw.running && new SwitchError("ovs-vswitchd is down");
+
+    const apply = async (changes: readonly RowChange[]) => {
+      if (!this.probed) this.unprobed.push(...changes);
+      this.transactions++;
+      if (changes.some((it) => weather.refuses?.(it))) throw new TransactionFailed("constraint violation", "no");
+      return sw.transact(changes);
+    };
+    const bundle = async (bridge: string, lines: readonly string[]) => {
+      const { poison, timeouts } = weather;
+      const bad = poison ? lines.findIndex((line) => line.startsWith("add") && line.includes(poison)) : -1;
+      if (bad >= 0) throw new FlowRejected("the switch refused a flow", bad);
+      const luck = Math.random();
+      this.bundles++;
+      if (!this.probed) this.unprobed.push(...lines);
+      if (luck >= timeouts / 2) sw.bundle(bridge, lines);
+      if (luck < timeouts) throw new SwitchError("ovs-ofctl did not finish");
+    };
+    const diff: typeof ofctl.diff = async (...args) => {
+      await weather.auditsWaitFor;
+      return ofctl.diff(...args);
+    };
+    const call: typeof vswitchd.call = async (command, ...args) => {
+      if (command === "version") return `ovs-vswitchd (Open vSwitch) ${weather.version ?? "3.1.0"}`;
+      return command === "fdb/show" ? (weather.learned ?? "") : vswitchd.call(command, ...args);
+    };
+    const revalidated = () => pause(weather.revalidationMs ?? 0);
+    const watchWhileAlive = (bridge: string) => {
+      const client = this.slow(watch(bridge), ["barrier", "flushZone", "count"], daemonDown);
+      const emit = EventEmitter.prototype.emit.bind(client);
+      return Object.assign(client, { emit: (name: string, ...args: unknown[]) => this.alive && emit(name, ...args) });
+    };
     return {
-      bundle: (bridge: string, lines: readonly string[]) =>
-        this.atSwitch(() => {
-          const { poison, timeouts } = this.weather;
-          const bad =
-            poison === undefined ? -1 : lines.findIndex((line) => line.startsWith("add") && line.includes(poison));
-          if (bad >= 0) throw new FlowRejected("the switch refused a flow", bad);
-          const luck = Math.random();
-          this.bundles++;
-          if (!this.probed) this.unprobed.push(...lines);
-          if (luck >= timeouts / 2) this.sw.bundle(bridge, lines);
-          if (luck < timeouts) throw new SwitchError("ovs-ofctl did not finish");
-        }),
-      dump: (bridge: string, filter?: string) =>
-        this.atSwitch(() => all(bridge).filter(({ table }) => !filter || filter === `table=${table}`)),
-      census: (bridge: string) =>
-        this.atSwitch(() =>
-          all(bridge).reduce((counts, { cookie }) => counts.set(cookie, (counts.get(cookie) ?? 0) + 1), new Map()),
-        ),
-      diff: async (bridge: string, desired: readonly string[], { changing }: { changing: ReadonlySet<string> }) => {
-        await this.weather.auditsWaitFor;
-        return this.atSwitch(() => {
-          desired = desired.map(asPrinted);
-          const wanted = new Set(desired);
-          const missing = desired.filter((text) => this.sw.flows(bridge).get(placeOf(parseFlow(text)!))?.text !== text);
-          const ignored = new Set([...changing].map((key) => placeOf(parseFlow(asPrinted(`${key},actions=drop`))!)));
-          return {
-            missing: missing.filter((text) => !ignored.has(placeOf(parseFlow(text)!))),
-            extra: all(bridge).filter((flow) => !wanted.has(flow.text) && !ignored.has(placeOf(flow))),
-          };
-        });
-      },
+      ovsdb: this.slow(
+        Object.assign(ovsdb, { apply }),
+        ["apply"],
+        () => !ovsdb.state.connected && new OvsdbError("no connection"),
+      ),
+      ofctl: this.slow({ ...ofctl, bundle, diff }, ["bundle", "dump", "census", "diff"], daemonDown),
+      vswitchd: this.slow({ call, revalidated }, ["call", "revalidated"], daemonDown),
+      meters: this.slow(meters, ["dump", "apply"], daemonDown),
+      watch: watchWhileAlive,
     };
-  }
-
-  private watch(bridge: string) {
-    const follow = () => {
-      const connected = this.sw.running && this.sw.view.bridges.has(bridge);
-      if (connected === watch.connected) return;
-      watch.connected = connected;
-      watch.emit(connected ? "up" : "down", "the connection was closed");
-    };
-    const watch = Object.assign(new EventEmitter(), {
-      connected: false,
-      start: () => {
-        this.listen("daemon", follow);
-        this.listen("rows", follow);
-        this.listen("flow", (name: string, event: object) => name === bridge && watch.emit("flow", event));
-        follow();
-      },
-      stop: () => {},
-      barrier: () => this.atSwitch(() => {}),
-      flushZone: () => this.atSwitch(() => {}),
-      count: (cookie?: bigint) =>
-        this.atSwitch(
-          () => [...this.sw.flows(bridge).values()].filter((flow) => (cookie ?? flow.cookie) === flow.cookie).length,
-        ),
-    });
-    return watch;
   }
 }

@@ -44,7 +44,7 @@ export function isWired(site: Site, id: Uuid): boolean {
 export function supervise(site: Site, steady: readonly string[] | undefined): string[] {
   const broken: string[] = [];
   const marked = new Set<string>();
-  site.sw.on("written", () => {
+  site.sw.writes.on("written", () => {
     const flows = new Set(flowsOf(site.sw));
     for (const flow of steady ?? []) if (!flows.has(flow)) broken.push(`a bystander lost ${flow}`);
 

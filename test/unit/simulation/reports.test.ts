@@ -148,7 +148,7 @@ describe("the agent's reports, when the server has trouble with one subject", ()
     site.broker.killServer();
     site.broker.startServer();
     await clock.advance(40_000);
-    clock.stepMs = -3_600_000;
+    clock.stepWallClock(-3_600_000);
     await clock.advance(40_000);
     const [id] = create(1) as [Uuid];
     site.plug(id);

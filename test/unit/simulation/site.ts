@@ -1,4 +1,5 @@
 // A small cloud around one simulated host, and the things that users and hypervisors do to it.
+import type { Settings } from "../../../src/config/settings.js";
 import type { Uuid } from "../../../src/model/values.js";
 import { L2POPULATION_TOPIC } from "../../../src/neutron/topics.js";
 import { FakeBroker } from "../support/fake-broker.js";
@@ -6,6 +7,7 @@ import { FakeServer } from "../support/fake-server.js";
 import { dataOf, group, port, rule, uuid, type Fields, type PortSpec } from "../support/objects.js";
 import { HOST, settingsWith } from "../support/settings.js";
 import { SimulatedProcess, type Weather } from "./process.js";
+import { serveFeatures } from "./services.js";
 import { SimulatedSwitch } from "./switch.js";
 
 export const NETWORKS = [
@@ -16,8 +18,11 @@ export const NETWORKS = [
 ];
 export const GROUPS = [uuid(0xc1), uuid(0xc2), uuid(0xc3)];
 export const PEERS = ["198.51.100.2", "198.51.100.3"];
-const SETTINGS = settingsWith("[agent]\narp_responder = true\n[ovs]\ntrunk_enabled = false");
+const PLAIN = "[agent]\narp_responder = true\n[ovs]\ntrunk_enabled = false";
 const FLOODING = ["00:00:00:00:00:00", "0.0.0.0"];
+
+const known = new Map<string, Settings>();
+export const settingsOf = (ini: string) => known.get(ini) ?? known.set(ini, settingsWith(ini)).get(ini)!;
 
 export const tapOf = (id: Uuid) => `tap${id.slice(-4)}`;
 
@@ -30,12 +35,21 @@ export class Site {
   /** Every run of the agent, the latest last. */
   readonly processes: SimulatedProcess[] = [];
   private ids = 0x1000;
+  private ofports = 1000;
 
-  constructor() {
+  settings: Settings;
+
+  constructor(ini = PLAIN) {
+    this.settings = settingsOf(ini);
+    serveFeatures(this.server);
     this.sw.transact([
       { kind: "add-bridge", name: "br-ex", edit: {} },
       { kind: "add-bridge", name: "br-int", edit: {} },
     ]);
+    // The agent's ports get the numbers above this one, and the events reuse those below.
+    const bridge = this.sw.view.bridges.get("br-int")!.uuid;
+    const interfaceEdit = { ofport: 100 } as object;
+    this.sw.transact([{ kind: "add-port", bridge, name: "spacer", portEdit: { tag: 4095 }, interfaceEdit }]);
     this.server.put(...GROUPS.map((id) => group(id)));
     this.server.put(rule(uuid(0xd0), GROUPS[0]!, { remote_group_id: GROUPS[0] }));
     const report = this.server.methods.update_device_list!;
@@ -50,7 +64,7 @@ export class Site {
   }
 
   start(sw = this.sw): SimulatedProcess {
-    this.processes.push(new SimulatedProcess(SETTINGS, sw, this.broker, this.weather));
+    this.processes.push(new SimulatedProcess(this.settings, sw, this.broker, this.weather));
     return this.process;
   }
 
@@ -77,18 +91,14 @@ export class Site {
     this.server.put(port(spec));
   }
 
-  plug(id: Uuid, { ofport, version }: { ofport?: number; version?: string } = {}): void {
+  plug(id: Uuid, { ofport, version, on = "br-int" }: { ofport?: number; version?: string; on?: string } = {}): void {
     const externalIds = { "iface-id": id, "iface-id-ver": version ?? null };
-    const bridge = this.sw.view.bridges.get("br-int")!.uuid;
-    const old = this.sw.ports().find(({ name }) => name === tapOf(id));
+    const bridge = this.sw.view.bridges.get(on)!.uuid;
+    const old = this.sw.ports(on).find(({ name }) => name === tapOf(id));
     const removal = old ? [{ kind: "delete-port", bridge, port: old.uuid } as const] : [];
-    this.sw.transact(
-      [
-        ...removal,
-        { kind: "add-port", bridge, name: tapOf(id), portEdit: { tag: 4095 }, interfaceEdit: { externalIds } },
-      ],
-      ofport,
-    );
+    const interfaceEdit = { externalIds, ofport: ofport ?? (this.ofports += 100) };
+    const portEdit = on === "br-int" ? { tag: 4095 } : {};
+    this.sw.transact([...removal, { kind: "add-port", bridge, name: tapOf(id), portEdit, interfaceEdit }]);
   }
 
   unplug(id: Uuid): void {

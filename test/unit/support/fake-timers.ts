@@ -1,54 +1,46 @@
-// Replaces the global setTimeout, setImmediate and both clocks, so that minutes pass in milliseconds.
+// Replaces the timers and both clocks, so that minutes pass in milliseconds.
+import sinonTimers from "@sinonjs/fake-timers";
 
-const real = { setTimeout, clearTimeout, setImmediate };
+const realImmediate = setImmediate;
 
 /** Lets every promise that can settle do so. */
 export function drain(): Promise<void> {
-  return new Promise((resolve) => real.setImmediate(resolve));
+  return new Promise((resolve) => realImmediate(resolve));
 }
 
 export class FakeTimers {
-  now = 0;
-  /** How far the wall clock has been stepped. */
-  stepMs = 0;
-  private readonly timers = new Set<{ at: number; run: () => void }>();
-  private readonly realNow = Date.now;
+  private clock!: ReturnType<typeof sinonTimers.install>;
+
+  get now(): number {
+    return performance.now();
+  }
 
   get pending(): number {
-    return this.timers.size;
+    return this.clock.countTimers();
   }
 
   install(): this {
-    Date.now = () => this.now + this.stepMs;
-    performance.now = () => this.now;
-    Object.assign(globalThis, {
-      setTimeout: (run: () => void, ms = 0) => {
-        const timer = { at: this.now + ms, run, unref: () => timer };
-        this.timers.add(timer);
-        return timer;
-      },
-      setImmediate: (run: () => void) => setTimeout(run),
-      clearTimeout: (timer: never) => this.timers.delete(timer) || real.clearTimeout(timer),
+    this.clock = sinonTimers.install({
+      toFake: ["setTimeout", "clearTimeout", "setImmediate", "Date", "performance"],
+      shouldClearNativeTimers: true,
     });
     return this;
   }
 
   uninstall(): void {
-    Object.assign(globalThis, real);
-    Date.now = this.realNow;
-    Reflect.deleteProperty(performance, "now");
+    this.clock.uninstall();
   }
 
   async advance(ms: number): Promise<void> {
-    const end = this.now + ms;
-    for (;;) {
-      await drain();
-      const [next] = [...this.timers].filter(({ at }) => at <= end).sort((a, b) => a.at - b.at);
-      if (!next) break;
-      this.timers.delete(next);
-      this.now = next.at;
-      next.run();
-    }
-    this.now = end;
+    await this.clock.tickAsync(ms);
+  }
+
+  /** For code that has no promises to wait for. */
+  skip(ms: number): void {
+    this.clock.tick(ms);
+  }
+
+  stepWallClock(ms: number): void {
+    this.clock.setSystemTime(Date.now() + ms);
   }
 }

@@ -14,10 +14,10 @@ describe("a backlog", () => {
   afterEach(() => timers.uninstall());
 
   it("counts a line from when it last moved", () => {
-    timers.now = 1000;
+    timers.skip(1000 - timers.now);
     expect(backlog.oldest()).to.deep.equal({ what: "0", since: 0 });
     backlog.done(0);
-    timers.now = 2000;
+    timers.skip(2000 - timers.now);
     expect(backlog.oldest()).to.deep.equal({ what: "1", since: 1000 });
     backlog.replace(new Set());
     expect(backlog.oldest()).to.equal(undefined);
@@ -25,7 +25,7 @@ describe("a backlog", () => {
 
   it("counts an item from its first try, however the others move", () => {
     for (const item of [1, 2, 3]) {
-      timers.now += 1000;
+      timers.skip(1000);
       backlog.try(0);
       backlog.done(item);
     }

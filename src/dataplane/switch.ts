@@ -1,0 +1,31 @@
+// Open vSwitch as the agent uses it. `connectSwitch` gives the real one, and `MemorySwitch` one for plans and tests.
+import type { EventEmitter } from "node:events";
+import type { Settings } from "../config/settings.js";
+import type { Log } from "../log/log.js";
+import { Meters } from "../openflow/meters.js";
+import { Ofctl } from "../openflow/ofctl.js";
+import { Vswitchd } from "../openflow/vswitchd.js";
+import { FlowWatch, type WatchEvents } from "../openflow/watch.js";
+import { Ovsdb, type OvsdbEvents } from "../ovsdb/ovsdb.js";
+
+export type Watch = EventEmitter<WatchEvents> & Omit<FlowWatch, keyof EventEmitter>;
+
+export interface Switch {
+  readonly ovsdb: EventEmitter<OvsdbEvents> & Omit<Ovsdb, keyof EventEmitter>;
+  readonly ofctl: Pick<Ofctl, keyof Ofctl>;
+  readonly vswitchd: Pick<Vswitchd, keyof Vswitchd>;
+  /** Those of br-int. */
+  readonly meters: Pick<Meters, keyof Meters>;
+  readonly watch: (bridge: string) => Watch;
+}
+
+/** Opens no connection yet. */
+export function connectSwitch({ ovsdb, ovsRunDirectory, bridges }: Settings, log: Log): Switch {
+  return {
+    ovsdb: new Ovsdb(ovsdb, log),
+    ofctl: new Ofctl(ovsRunDirectory, log),
+    vswitchd: new Vswitchd(ovsRunDirectory, bridges.integration),
+    meters: new Meters(ovsRunDirectory, bridges.integration),
+    watch: (bridge) => new FlowWatch(ovsRunDirectory, bridge, log),
+  };
+}
