@@ -5,28 +5,46 @@ import tseslint from "typescript-eslint";
 /** Imports run one way: each folder of src/ may use only the folders listed for it. */
 const layers = {
   util: [],
-  log: ["util"],
+  tasks: ["util"],
+  control: ["util"],
   model: ["util"],
   config: ["util", "model"],
-  messaging: ["util", "log", "config"],
-  neutron: ["util", "log", "model", "config", "messaging"],
-  ovsdb: ["util", "log", "model", "config"],
-  openflow: ["util", "log", "model", "ovsdb"],
-  pipeline: ["util", "model", "config", "openflow"],
-  agent: ["util", "log", "model", "config", "messaging", "neutron", "ovsdb", "openflow", "pipeline"],
-  status: ["util", "log", "model", "config", "openflow", "pipeline", "agent"],
+  messaging: ["util", "config"],
+  neutron: ["util", "model", "config", "messaging"],
+  ovs: ["util", "model", "config"],
+  pipeline: ["util", "model", "config", "ovs"],
+  ports: ["util", "tasks", "model", "neutron", "pipeline"],
+  dataplane: ["util", "model", "config", "ovs", "pipeline", "ports"],
 };
-const folders = [...Object.keys(layers), "cli"];
+layers.agent = Object.keys(layers);
+layers.features = Object.keys(layers);
+layers.diagnostics = ["util", "control", "model", "neutron", "ovs", "pipeline", "ports", "dataplane", "agent"];
+layers.service = ["util", "control", "config", "agent"];
+layers.cli = Object.keys(layers);
+const folders = Object.keys(layers);
 const pure = ["model", "pipeline"];
+
+/** What a folder may not use of the folders that it may import from. */
+const hidden = {
+  features: [
+    { regex: "^\\.\\./[\\w-]+(/|\\.js$)", message: "A feature uses no other feature." },
+    {
+      regex: "/agent/(?!(feature|server-tasks|tracer)\\.js$)",
+      message: "A feature gets what it needs from its Context.",
+    },
+    { regex: "/dataplane/", allowTypeImports: true, message: "A feature describes, and the dataplane writes." },
+  ],
+  diagnostics: [{ regex: "/agent/agent\\.js$", message: "Diagnostics read a snapshot of the agent." }],
+  service: [{ regex: "/agent/agent\\.js$", message: "The service reads a snapshot of the agent." }],
+  cli: [{ regex: "/features/(?!index\\.js$)", message: "Only features/index.ts imports a feature." }],
+};
 
 /** These read the wall clock, for time stamps alone. */
 const stamping = [
   "src/util/clock.ts",
-  "src/agent/agent.ts",
-  "src/agent/rows.ts",
   "src/cli/render/status.ts",
   "src/neutron/report-clock.ts",
-  "src/status/snapshot.ts",
+  "src/diagnostics/status.ts",
 ];
 const wallClock = [
   "MemberExpression[object.name='Date'][property.name='now']",
@@ -42,7 +60,8 @@ function boundary(folder) {
   // The type of the settings is plain data, which the pure folders may name. The rule below allows them no more.
   const allowed = [folder, ...layers[folder], ...(pure.includes(folder) ? ["config"] : [])];
   const banned = folders.filter((other) => !allowed.includes(other));
-  const patterns = [{ regex: `^(\\.\\./)+(${banned.join("|")})/`, message: `src/${folder} lies below that folder.` }];
+  const above = { regex: `^(\\.\\./)+(${banned.join("|")})/`, message: `src/${folder} lies below that folder.` };
+  const patterns = [...(banned.length > 0 ? [above] : []), ...(hidden[folder] ?? [])];
   const rules = { "no-restricted-imports": ["error", { patterns }] };
   if (pure.includes(folder)) {
     const message = `src/${folder} is pure: no socket, clock or process.`;
@@ -53,7 +72,7 @@ function boundary(folder) {
     const globals = ["process", "Date", "performance", "setTimeout", "setInterval", "setImmediate", "fetch"];
     rules["no-restricted-globals"] = ["error", ...globals.map((name) => ({ name, message }))];
   }
-  return { files: [`src/${folder}/**`], rules };
+  return { files: [`src/${folder}/**`], ignores: ["src/features/index.ts"], rules };
 }
 
 export default defineConfig(

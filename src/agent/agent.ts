@@ -1,348 +1,319 @@
-// Joins the inputs to four loops: they write the switch, audit it, wait for its datapath and talk to the server.
+// Joins the inputs to the tasks. One task writes to the switch. The others audit it, wait for its datapath and call
+// the server, so that none of those delays a write.
 import { EventEmitter } from "node:events";
-import type { AgentState } from "../neutron/link.js";
+import { Auditor } from "../dataplane/auditor.js";
+import type { Bridge } from "../dataplane/bridge.js";
+import { Dataplane } from "../dataplane/dataplane.js";
+import { portIdsOf } from "../model/vif.js";
+import { ResourceCache } from "../neutron/cache/resource-cache.js";
+import type { AgentState } from "../neutron/report.js";
+import { PortTable } from "../ports/port-table.js";
+import { TaskRunner } from "../tasks/runner.js";
+import type { Task } from "../tasks/task.js";
 import { Backoff, pause } from "../util/backoff.js";
-import { Auditor } from "./auditor.js";
-import { Departures } from "./departures.js";
-import type { Feature, FeatureEvents } from "./feature.js";
-import { findProblems, isOverdue, LaggingPorts, type Problem } from "./health.js";
-import { Loop } from "./loop.js";
-import { Narrator } from "./narrator.js";
-import { Peers } from "./peers.js";
-import { Planner } from "./planner.js";
-import { findPythonAgent, Rival, TooOld } from "./preflight.js";
-import { isEffective, settle } from "./readiness.js";
-import { Reconciler } from "./reconciler.js";
-import { Reporter } from "./reporter.js";
-import { RowWriter } from "./row-writer.js";
-import { isForeseen, type World } from "./world.js";
-
-export type Phase =
-  /** Something around the agent is missing. The switch keeps what it has. */
-  | { readonly name: "holding"; readonly reason: string }
-  | { readonly name: "syncing"; readonly reason: string }
-  /** Nothing is missing, but packets do not meet what the server says, or work is overdue. */
-  | { readonly name: "out-of-sync"; readonly reason: string }
-  | { readonly name: "in-sync"; readonly reason?: undefined };
-
-export type FeatureMaker = (world: World, events: FeatureEvents) => Feature;
+import { AgentConflict, orFailure } from "../util/errors.js";
+import { EventLog } from "./event-log.js";
+import type { Context, Manager } from "./feature.js";
+import { Health } from "./health.js";
+import type { Hold } from "./hold.js";
+import { refusePythonAgent, TooOld } from "./preflight.js";
+import { Reconciler, type Environment } from "./reconciler.js";
+import { Reports } from "./reports.js";
+import { ServerTasks } from "./server-tasks.js";
+import type { BridgeSnapshot, ObservedAgent, Phase, Snapshot } from "./snapshot.js";
 
 const LOCK = "holdfast";
 /** Work turns overdue with no event to tell of it. */
 const TICK_MS = 1000;
-const RETRY_SET_ASIDE_MS = 30_000;
-/** Asking for l2population's tables costs the server a report for each network, and every agent a message. */
-const RECHECK_PEERS_MS = 3_600_000;
+const CHECK_METERS_MS = 3000;
+const RETRY_QUARANTINED_MS = 30_000;
+/** Each step of a pass has a time-out of 30 s at most, and the first that runs out ends the pass. */
+const STUCK_MS = 120_000;
 
-export class Agent extends EventEmitter<{ change: [] }> {
-  readonly planner: Planner;
-  readonly reconciler: Reconciler;
-  /** How often something that somebody else had changed was put right. */
-  repairs = 0;
-  /** When the switch last came to agree with all that the server holds. */
-  lastSync: number | undefined;
-  private readonly features: readonly Feature[];
-  private readonly peers: Peers;
-  private readonly reporter: Reporter;
+function snapshotOf({ name, watch, cookie, swapped, desired, staleFlows, foreignFlows }: Bridge): BridgeSnapshot {
+  const counts = { flows: swapped ? desired.size : 0, staleFlows, foreignFlows };
+  return { name, connected: watch.connected, cookie, swapped, ...counts, desired: () => desired.flows() };
+}
+
+export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent {
+  readonly ports: PortTable;
+  private readonly runner: TaskRunner;
+  private readonly tasks: Readonly<Record<"reconcile" | "audit" | "datapath", Task>>;
+  private readonly serverTasks: ServerTasks;
+  private readonly cache: ResourceCache;
+  private readonly dataplane: Dataplane;
   private readonly auditor: Auditor;
-  private readonly narrator: Narrator;
-  private readonly writer: RowWriter;
-  private readonly lagging = new LaggingPorts();
-  private readonly loops: Readonly<Record<"switch" | "audit" | "datapath" | "server", Loop>>;
-  private readonly stopping = new AbortController();
-  /** Whether the last gap in what the agent knows has been closed. */
-  private synced = false;
-  private pulls = 0;
+  private readonly reports: Reports;
+  private readonly managers: readonly Manager[];
+  private readonly reconciler: Reconciler;
+  private readonly health: Health;
+  private readonly events: EventLog;
+  private readonly configurations: object;
   private observed: Phase["name"] | undefined;
-  private announced: string | undefined;
 
-  constructor(
-    readonly world: World,
-    makers: readonly FeatureMaker[] = [],
-  ) {
+  constructor(private readonly environment: Environment) {
     super();
-    const { log, settings } = world;
-    const wake = (afterMs?: number): void => this.loops.switch.wake(afterMs);
-    this.loops = {
-      switch: new Loop("program the switch", () => this.reconciler.pass(), new Backoff(100, 2000), log),
-      audit: new Loop("audit the flows", () => this.audit(), new Backoff(100, 2000), log),
-      datapath: new Loop("confirm ports", () => this.awaitDatapath(), new Backoff(100, 1000), log),
-      server: new Loop("report to the server", () => this.report(), new Backoff(500, 10_000), log),
+    const { settings, log, sw, server } = environment;
+    const features = environment.features.filter((feature) => feature.enabled(settings));
+    const types = features.flatMap((feature) => feature.resources?.(settings) ?? []);
+    for (const type of types) server.subscribeToObjects(type);
+    this.configurations = features.reduce((all, feature) => ({ ...all, ...feature.agentState?.(settings) }), {});
+
+    const runner = (this.runner = new TaskRunner(log));
+    const task = (job: string, run: () => Promise<void>, longestMs: number, after = (): void => this.observe()): Task =>
+      runner.add({ job, run, backoff: new Backoff(100, longestMs), after });
+    const tasks = (this.tasks = {
+      reconcile: task(
+        "program the switch",
+        () => this.reconciler.pass(),
+        2000,
+        () => this.afterPass(),
+      ),
+      audit: task("audit the flows", () => this.audit(), 2000),
+      datapath: task("confirm ports", () => this.awaitDatapath(), 1000),
+    });
+    const wake = (afterMs?: number): void => tasks.reconcile.wake(afterMs);
+    const serverTasks = (this.serverTasks = new ServerTasks(server, runner, log, () => this.observe()));
+
+    const ports = (this.ports = new PortTable(settings));
+    const cache = (this.cache = new ResourceCache(settings.host, server.reader, log, { types }));
+    const lost = (bridge: string): void => {
+      this.reconciler.loseBridge(bridge);
+      this.switchChanged();
     };
-    const repaired = (what: string): void => {
-      this.repairs++;
-      log.warn(`Repaired ${what}, which somebody else had changed`);
+    const dataplane = (this.dataplane = new Dataplane(settings, log, sw, {
+      wake,
+      up: () => this.switchChanged(),
+      lost,
+    }));
+    const auditor = (this.auditor = new Auditor(log, dataplane.bridges, (afterMs) => tasks.audit.wake(afterMs)));
+    const running = (): readonly Manager[] | undefined => (dataplane.started ? this.managers : undefined);
+    const reports = (this.reports = new Reports(environment, {
+      ports,
+      cache,
+      tasks: serverTasks,
+      managers: running,
+      wakeReconciler: wake,
+    }));
+    const context: Context = {
+      ...{ settings, log, cache, ports, wake: () => wake(), upReports: reports.up, dryRun: server.api === undefined },
+      view: () => sw.ovsdb.view,
+      subscribe: (subscription, handle) => server.subscribe(subscription, handle),
+      flush: (topic) => server.flush(topic),
+      readTask: (job, work) => serverTasks.read(job, work),
+      reportTask: (job, work) => serverTasks.report(job, work),
     };
-    const writer = (this.writer = new RowWriter(world.ovsdb));
-    const features = (this.features = makers.map((make) => make(world, { wake: () => wake(), writer, repaired })));
-    const planner = (this.planner = new Planner(world, features));
-    const peers = (this.peers = new Peers(settings.tunnels));
-    const departures = new Departures(world);
-    const bridgeChanged = (): void => this.switchChanged();
-    const team = { planner, peers, departures, features, writer, wake, bridgeChanged, repaired };
-    this.reconciler = new Reconciler(world, team);
-    this.reporter = new Reporter(world, planner, peers, departures, (afterMs) => this.loops.server.wake(afterMs));
-    this.auditor = new Auditor(world, this.reconciler.flows.bridges, (afterMs) => this.loops.audit.wake(afterMs));
-    this.narrator = new Narrator(log);
+    const managers = (this.managers = features.map((feature) => feature.create(context)));
+    const parts = { dataplane, ports, managers, resources: cache.resources, downReporter: reports.down, wake };
+    const reconciler = (this.reconciler = new Reconciler(environment, parts));
+    this.health = new Health(environment, { dataplane, reconciler, auditor, ports, cache, reports, managers, tasks });
+    this.events = new EventLog(log);
   }
 
   get phase(): Phase {
-    const { link } = this.world;
-    const { hold, started } = this.reconciler;
-    const outage = this.switchOutage() ?? this.loops.switch.failure;
-    if (outage !== undefined) return { name: "holding", reason: outage };
-    if (hold && !hold.syncing) return { name: "holding", reason: hold.reason };
-    if (link.state.kind !== "ready") return { name: "holding", reason: link.state.reason ?? "probing the server" };
-    const bridges = [...this.reconciler.flows.bridges.values()];
-    const [problem] = this.problems;
-    if (problem) return { name: "out-of-sync", reason: problem.reason };
-    if (!started) return { name: "syncing", reason: hold?.reason ?? "installing flows" };
-    const lost = bridges.find(({ watch }) => !watch.connected);
-    if (lost) return { name: "holding", reason: `the bridge ${lost.name} does not answer` };
-    const changed = bridges.find(({ inDoubt, known }) => inDoubt || !known);
-    if (this.synced && changed) return { name: "syncing", reason: `checking the flows of ${changed.name}` };
-    return this.synced ? { name: "in-sync" } : { name: "syncing", reason: this.outstanding() ?? "finishing" };
-  }
-
-  /** Work for the server is left out while the server is away, since that is the cause. */
-  get problems(): Problem[] {
-    const { link, mirror } = this.world;
-    const { loops, reconciler } = this;
-    const atSwitch = [loops.switch, loops.audit, loops.datapath, reconciler];
-    const reports = reconciler.started ? [this.reporter] : [];
-    const atServer = link.state.kind === "ready" ? [mirror, ...reports, ...this.features] : [];
-    const work = [...atSwitch, ...atServer].map(({ oldestDue }) => oldestDue);
-    return findProblems(reconciler.flows.bridges.values(), reconciler.setAside, this.lagging, work);
-  }
-
-  /** When the pass of the switch's loop that is under way began. Each of its steps has a time-out. */
-  get busySince(): number | undefined {
-    return this.loops.switch.busySince;
+    return this.health.phase;
   }
 
   /**
-   * For `report_state`. Absent while the host can wire no port, so that none is bound to it. The first report of a
-   * session still goes while the switch answers, since only a registered agent learns that it may go on.
+   * For `report_state`. Absent while the host can wire no port, so that the server binds none to it. The first report
+   * of a session still goes while the switch answers, because only a registered agent learns that it may go on.
    */
   get heartbeat(): AgentState | undefined {
-    const { ovsdb, link } = this.world;
-    const { view } = ovsdb;
-    if (view === undefined || this.switchOutage() !== undefined) return undefined;
-    if (link.state.kind === "ready" && this.wiresNothing()) return undefined;
-    return { devices: this.planner.plugs.length, datapathTypes: view.datapathTypes, ifaceTypes: view.ifaceTypes };
+    const { sw, server } = this.environment;
+    const { view } = sw.ovsdb;
+    if (view === undefined || this.health.switchOutage !== undefined) return undefined;
+    if (server.state.kind === "ready" && this.health.wiresNothing) return undefined;
+    const { datapathTypes, ifaceTypes } = view;
+    return { devices: this.ports.all.length, datapathTypes, ifaceTypes, configurations: this.configurations };
   }
 
-  /** Runs until `stop`. Rejects with a `Rival`, a `Mistake` or `TooOld`, or with an error that nobody foresaw. */
+  /** For a dry run: where the agent has got to, once it has nothing left to do or a task has failed. */
+  get outcome(): { failure?: string; hold?: Hold; notes: string[] } | undefined {
+    const { runner, reconciler, cache } = this;
+    const [failure] = runner.tasks.flatMap((task) => task.failure ?? []);
+    const answered = reconciler.probed && this.health.pulls === 0 && cache.complete && this.serverTasks.idle;
+    if (failure === undefined && !(answered && !reconciler.oldestDue && runner.tasks.every(({ idle }) => idle))) return;
+    return { failure, hold: reconciler.hold, notes: this.managers.flatMap((manager) => manager.notes?.() ?? []) };
+  }
+
+  snapshot(): Snapshot {
+    const { settings, sw, server } = this.environment;
+    const { health, dataplane, reconciler } = this;
+    const { busySince = Infinity } = this.tasks.reconcile;
+    return {
+      settings,
+      phase: health.phase,
+      problems: health.problems,
+      live: performance.now() - busySince < STUCK_MS,
+      lastSync: health.lastSync,
+      repairs: dataplane.repairs,
+      found: reconciler.adopted?.pipeline,
+      link: server.state,
+      ovsdb: sw.ovsdb.state,
+      view: sw.ovsdb.view,
+      bridges: Array.from(dataplane.bridges.values(), snapshotOf).reverse() as [BridgeSnapshot],
+      ports: this.ports.states,
+      resources: reconciler.decisions.resources,
+      quarantined: reconciler.quarantined,
+      owners: () => dataplane.desired.owners,
+      tracers: this.managers.flatMap(({ tracer }) => tracer ?? []),
+    };
+  }
+
+  /** Runs until `stop`. Rejects with `AgentConflict`, `ConfigError` or `TooOld`, or with an unexpected error. */
   async run(onClaimed?: () => Promise<void>): Promise<void> {
-    const { signal } = this.stopping;
+    const { sw, server } = this.environment;
     try {
       if (!(await this.claim())) return;
       await onClaimed?.();
       const evicted = new Promise<never>((_, reject) => {
-        this.world.ovsdb.on("lock-lost", () => reject(new Rival("Another holdfast has taken over this switch.")));
-        this.world.link.on("refused", ({ message }) => reject(new TooOld(message)));
+        sw.ovsdb.on("lock-lost", () => reject(new AgentConflict("Another holdfast has taken over this switch.")));
+        server.on("refused", ({ message }) => reject(new TooOld(message)));
       });
       this.listen();
-      const loops = [
-        this.loops.switch.run(signal, () => this.afterPass()),
-        this.loops.audit.run(signal, () => this.observe()),
-        this.loops.datapath.run(signal, () => this.observe()),
-        this.loops.server.run(signal, () => this.observe()),
-        this.every(TICK_MS, () => this.tick()),
-        this.every(RETRY_SET_ASIDE_MS, () => this.retrySetAside()),
-        this.every(RECHECK_PEERS_MS, () => this.recheckPeers()),
-      ];
-      // A stop does not wait for a pass: any instant is as safe as any other.
-      await Promise.race([...loops, evicted]);
+      this.schedule();
+      await Promise.race([this.runner.run(), evicted]);
     } finally {
-      await this.release();
+      this.stop();
+      for (const { watch } of this.dataplane.bridges.values()) watch.stop();
+      this.cache.stop();
+      sw.ovsdb.stop();
+      await server.stop();
     }
   }
 
   stop(): void {
-    this.stopping.abort();
+    this.runner.stop();
   }
 
-  /** Pulls everything again and audits the switch. The phase is `syncing` until that is done. */
   resync(): void {
-    this.auditor.doubt();
-    this.reconciler.flows.desired.retry();
-    this.writer.retry();
-    this.pull();
+    this.auditor.invalidate();
+    this.dataplane.desired.retry();
+    this.dataplane.rows.retry();
+    this.pullEverything();
   }
 
-  /** One agent for each switch. OVSDB frees the lock when its holder dies, in whichever container. */
+  /** One agent for each switch. OVSDB frees the lock when its holder dies, in whichever container that ran. */
   private async claim(): Promise<boolean> {
-    const { ovsdb, settings, machine } = this.world;
-    ovsdb.start();
-    for (let tries = 0; !this.stopping.signal.aborted; tries++) {
-      const python = findPythonAgent(settings, machine);
-      if (python) throw python;
-      try {
-        if (await ovsdb.lock(LOCK)) return true;
-        throw new Rival("Another holdfast is running on this host: it holds the lock in OVSDB.");
-      } catch (error) {
-        if (!isForeseen(error)) throw error;
-      }
+    const { sw, settings, machine } = this.environment;
+    sw.ovsdb.start();
+    for (let tries = 0; !this.runner.signal.aborted; tries++) {
+      refusePythonAgent(settings, machine);
+      const locked = await orFailure(sw.ovsdb.lock(LOCK));
+      if (locked === true) return true;
+      if (locked === false)
+        throw new AgentConflict("Another holdfast is running on this host: it holds the lock in OVSDB.");
       if (tries > 10) this.observe();
-      await pause(Math.min(5 * (tries + 1), 200), this.stopping.signal);
+      await pause(Math.min(5 * (tries + 1), 200), this.runner.signal);
     }
     return false;
   }
 
   private listen(): void {
-    const { ovsdb, link, mirror } = this.world;
-    const { loops } = this;
-    ovsdb.on("change", () => loops.switch.wake());
-    ovsdb.on("state", () => this.switchChanged());
-    mirror.on("change", () => loops.switch.wake());
-    link.on("push", (push) => mirror.push(push));
-    link.on("notice", (notice) => {
-      if (notice.kind !== "dvr-macs" && this.peers.hear(notice)) loops.switch.wake();
+    const { sw, server } = this.environment;
+    const { ports, cache, reports } = this;
+    const wake = (): void => this.tasks.reconcile.wake();
+    sw.ovsdb.on("change", wake).on("state", () => this.switchChanged());
+    cache.on("change", wake);
+    server.on("state", wake).on("push", (push) => {
+      cache.push(push);
+      for (const manager of this.managers) manager.onPush?.(push);
     });
-    link.on("state", () => loops.switch.wake());
-    link.on("ready", () => {
+    server.on("ready", () => {
       this.reconciler.probed = true;
-      this.pull();
+      this.pullEverything();
     });
-    for (const { watch } of this.reconciler.flows.bridges.values()) watch.start();
+    ports.on("unplugged", (port) => this.events.unplugged(port));
+    ports.on("membership", () => {
+      const ids = portIdsOf(ports.states.map(({ vif }) => vif));
+      cache.want(ids);
+      reports.down.follow(ids);
+    });
+    // The other events come from a pass, and the end of every pass wakes the other tasks.
+    ports.on("transition", ({ kind }) => {
+      if (kind !== "revalidated" && kind !== "seen-down" && kind !== "reported-up") return;
+      wake();
+      reports.task.wake();
+    });
+    for (const { watch } of this.dataplane.bridges.values()) watch.start();
   }
 
-  private async release(): Promise<void> {
-    const { ovsdb, link, mirror } = this.world;
-    this.stop();
-    for (const feature of this.features) feature.stop?.();
-    for (const { watch } of this.reconciler.flows.bridges.values()) watch.stop();
-    mirror.stop();
-    ovsdb.stop();
-    await link.stop();
+  private schedule(): void {
+    const { runner, dataplane } = this;
+    const wakeIf = (due: boolean): unknown => due && this.tasks.reconcile.wake();
+    runner.every(TICK_MS, () => {
+      const { retryDue } = dataplane.rows;
+      // The broker may lie behind a physical bridge that has lost its flows.
+      const awaitsBroker = this.reconciler.hold !== undefined && this.environment.server.state.kind !== "ready";
+      if (retryDue) dataplane.rows.retry();
+      wakeIf(retryDue || awaitsBroker || dataplane.setup.failingOpen.length > 0);
+      if (this.phase.name !== this.observed) this.observe();
+    });
+    runner.every(CHECK_METERS_MS, async () => wakeIf((await orFailure(dataplane.meters.check())) === true));
+    runner.every(RETRY_QUARANTINED_MS, () => {
+      dataplane.desired.retry();
+      wakeIf(dataplane.desired.quarantined.size > 0);
+    });
+    for (const manager of this.managers) {
+      if (manager.recheckMs === undefined) continue;
+      runner.every(manager.recheckMs, () => {
+        manager.invalidate?.();
+        this.serverTasks.wake();
+      });
+    }
   }
 
-  private pull(): void {
-    this.synced = false;
-    this.pulls++;
-    this.peers.doubt();
-    this.reporter.resume();
-    void this.world.mirror.resync().then(() => {
-      this.pulls--;
-      this.loops.switch.wake();
+  private pullEverything(): void {
+    const { health, tasks } = this;
+    health.synced = false;
+    health.pulls++;
+    for (const manager of this.managers) manager.invalidate?.();
+    void this.cache.resync().then(() => {
+      health.pulls--;
+      tasks.reconcile.wake();
     });
-    this.loops.switch.hurry();
-    this.loops.server.hurry();
+    tasks.reconcile.hurry();
+    this.serverTasks.resume();
   }
 
   private switchChanged(): void {
-    this.synced = false;
-    this.loops.switch.hurry();
-    this.loops.datapath.hurry();
+    this.health.synced = false;
+    this.tasks.reconcile.hurry();
+    this.tasks.datapath.hurry();
     this.observe();
-  }
-
-  private switchOutage(): string | undefined {
-    const { state, view } = this.world.ovsdb;
-    const { name, watch, swapped } = this.reconciler.flows.integration;
-    if (!state.connected) return `no connection to ovsdb-server: ${state.reason ?? "connecting"}`;
-    return swapped && view?.bridges.has(name) && !watch.connected ? "ovs-vswitchd does not answer" : undefined;
-  }
-
-  private wiresNothing(): boolean {
-    const { hold, flows } = this.reconciler;
-    const stalled = [this.loops.switch, this.loops.datapath, this.reconciler].some((it) => isOverdue(it.oldestDue));
-    return hold?.syncing === false || flows.integration.bypass !== undefined || stalled;
-  }
-
-  private tick(): void {
-    const { retryDue } = this.writer;
-    if (retryDue) this.writer.retry();
-    if (retryDue || this.reconciler.hasTimedWork) this.loops.switch.wake();
-    if (this.phase.name !== this.observed) this.observe();
   }
 
   private async audit(): Promise<void> {
-    if (await this.auditor.step()) this.loops.switch.wake();
+    // Two agents would repair each other's flows for ever.
+    if (this.auditor.suspects.length > 0) refusePythonAgent(this.environment.settings, this.environment.machine);
+    if (await this.auditor.step()) this.tasks.reconcile.wake();
   }
 
-  /** A bundle's reply does not wait for the datapath's cache, which may still drop what the new flows allow. */
+  /** The reply to a bundle does not wait for the datapath's cache, which may still drop what the new flows allow. */
   private async awaitDatapath(): Promise<void> {
-    const due = this.planner.unsettled.flatMap((plug) =>
-      plug.confirmed === plug.effective ? [] : { plug, proof: plug.confirmed },
-    );
-    if (due.length === 0) return;
-    await this.world.vswitchd.revalidated();
-    for (const { plug, proof } of due) if (plug.confirmed === proof) plug.effective = proof;
-    this.loops.switch.wake();
-    this.loops.server.wake();
-  }
-
-  private async report(): Promise<void> {
-    if (!this.reconciler.started || this.world.link.state.kind !== "ready" || !(await this.reporter.step())) return;
-    this.loops.switch.wake();
-    this.loops.server.wake();
+    const due = this.ports.dirty.flatMap((port) => {
+      const { committed, effective } = port.state;
+      return committed && committed !== effective ? { port, installed: committed } : [];
+    });
+    if (due.length > 0) await this.environment.sw.vswitchd.revalidated();
+    for (const { port, installed } of due) this.ports.send(port, { kind: "revalidated", installed });
   }
 
   private afterPass(): void {
-    this.narrator.owners(this.reconciler.setAside);
-    const { unsettled } = this.planner;
-    this.narrator.ports(unsettled);
-    this.lagging.see(unsettled);
-    this.loops.audit.wake();
-    this.loops.datapath.wake();
-    this.loops.server.wake();
-    this.reporter.review(unsettled);
-    unsettled.forEach(settle);
-    if (!this.synced && this.reconciler.started && this.loops.switch.settled && this.outstanding() === undefined) {
-      this.synced = true;
-      this.lastSync = Date.now();
-      this.world.link.synced();
-    }
+    const { dirty } = this.ports;
+    this.events.owners(this.reconciler.quarantined);
+    this.events.ports(dirty);
+    for (const task of [this.tasks.audit, this.tasks.datapath, this.reports.task]) task.wake();
+    this.reports.up.track(dirty);
+    this.ports.markClean(dirty);
+    this.health.afterPass(dirty);
     this.observe();
   }
 
-  private outstanding(): string | undefined {
-    const { done, total } = this.world.mirror.progress;
-    if (this.pulls > 0) return `pulling objects from the server (${done} of ${total})`;
-    const behind = [...this.reconciler.flows.bridges.values()].find(({ inForce }) => !inForce);
-    if (behind) return `installing flows on ${behind.name}`;
-    if (this.auditor.owing) return this.loops.audit.failure ?? "auditing the flows";
-    if (this.planner.unsettled.some((plug) => !plug.obstacle && !isEffective(plug)))
-      return this.loops.datapath.failure ?? "confirming ports";
-    return this.reporter.awaitsTables ? "asking for tunnel peers" : undefined;
-  }
-
   private observe(): void {
-    const { name, reason } = this.phase;
-    const lines = {
-      holding: `Holding: ${reason ?? ""}`,
-      "out-of-sync": `Out of sync: ${reason ?? ""}`,
-      "in-sync": "In sync",
-    };
-    this.observed = name;
-    if (name !== "syncing" && lines[name] !== this.announced) {
-      this.announced = lines[name];
-      const isTrouble = name === "out-of-sync" || (name === "holding" && this.reconciler.started);
-      this.world.log[isTrouble ? "warn" : "info"](this.announced);
-    }
+    const { phase } = this;
+    this.observed = phase.name;
+    this.events.phase(phase, this.dataplane.started);
     this.emit("change");
-  }
-
-  private retrySetAside(): void {
-    const { desired } = this.reconciler.flows;
-    if (desired.setAside.size === 0) return;
-    desired.retry();
-    this.loops.switch.wake();
-  }
-
-  private recheckPeers(): void {
-    this.peers.doubt();
-    this.loops.server.wake();
-  }
-
-  private async every(ms: number, work: () => void): Promise<void> {
-    const { signal } = this.stopping;
-    for (;;) {
-      await pause(ms * (0.5 + Math.random()), signal);
-      if (signal.aborted) return;
-      work();
-    }
   }
 }

@@ -1,35 +1,97 @@
-import type { Host, Wiring } from "../model/host.js";
+// What a feature is to the agent. docs/architecture.md walks through adding one.
+import type { OptionName } from "../config/options.js";
+import type { Settings } from "../config/settings.js";
+import type { FoundSwitch } from "../dataplane/adoption.js";
+import type { Message, Subscription } from "../messaging/session.js";
+import type { Host, LocalNetwork } from "../model/host.js";
+import type { Resources } from "../model/resources.js";
 import type { SwitchView } from "../model/switch.js";
-import type { Obstacle } from "../model/wiring.js";
-import type { Part } from "../pipeline/part.js";
+import type { NeutronApi, NeutronReader } from "../neutron/api.js";
+import type { ResourceCache } from "../neutron/cache/resource-cache.js";
+import type { Push } from "../neutron/decode/push.js";
+import type { ObjectType } from "../neutron/versions.js";
+import type { Contribution } from "../pipeline/contribution.js";
+import type { PortCompiler } from "../pipeline/ports.js";
+import type { PortChecks } from "../ports/decisions.js";
+import type { PortTable } from "../ports/port-table.js";
+import type { UpReporter } from "../ports/up-reporter.js";
 import type { Overdue } from "../util/backlog.js";
-import type { RowWriter } from "./row-writer.js";
+import type { Log } from "../util/log.js";
+import type { ServerTask, ServerWork } from "./server-tasks.js";
+import type { Tracer } from "./tracer.js";
 
-export interface FeatureEvents {
-  readonly wake: () => void;
-  /** Every write to OVSDB goes through it. */
-  readonly writer: RowWriter;
-  /** Something that somebody else had changed has been put right. */
-  readonly repaired: (what: string) => void;
+export interface Feature {
+  enabled(settings: Settings): boolean;
+  /** The types of object whose pushes it needs. */
+  resources?(settings: Settings): ObjectType[];
+  /** Joins the `configurations` of `report_state`. */
+  agentState?(settings: Settings): object;
+  /** The dataplane touches no meter unless a feature says this. */
+  readonly usesMeters?: true;
+  /** Called whether or not the feature is enabled. */
+  findLoss?(settings: Settings, found: FoundSwitch): Promise<Loss | undefined> | Loss | undefined;
+  /** Must start no work of its own. The agent runs the tasks that it declares. */
+  create(context: Context): Manager;
 }
 
-/**
- * Something that a host may run besides ports, networks and filters. It gathers its own input and calls `wake` when
- * that changes. It writes only when the reconciler calls it, which is never before the server has answered.
- */
-export interface Feature {
-  /** At the start of each pass: the switch, and the ports that would be wired if this feature agrees. */
-  observe?(view: SwitchView, ports: readonly Wiring[]): void;
-  /** Why this port cannot be wired, or wired anew, yet. */
-  obstacle?(port: Wiring): Obstacle | undefined;
-  /** What the first write of flows still waits for. */
-  lacks?(): string | undefined;
-  /** Writes what the flows will depend on. Unless `intact`, br-int may have lost that too, as it may its flows. */
-  beforeFlows?(host: Host, intact: boolean): Promise<void>;
-  parts?(host: Host): Part[];
-  /** Writes the rest. Ports are called ready after this. */
-  afterFlows?(host: Host): Promise<void>;
+/** Something that the switch does now, and would stop doing under this configuration. */
+export interface Loss {
+  readonly option: OptionName;
+  readonly message: string;
+  readonly fix: string;
+  /** Nobody has asked for it, and it would expose the guests. So the agent does not start. */
+  readonly refused?: boolean;
+}
+
+/** The usual cause of a loss. */
+export const READ_ELSEWHERE = "If the last agent read it from another file, name that file with --config-file";
+
+/** All that a feature may use. It has no way to write to the switch. */
+export interface Context {
+  readonly settings: Settings;
+  readonly log: Log;
+  /** True under `plan` and `check`, where no report task runs and no time passes. */
+  readonly dryRun: boolean;
+  readonly cache: Pick<ResourceCache, "resources" | "refreshPorts">;
+  readonly ports: Pick<PortTable, "all">;
+  readonly upReports: Pick<UpReporter, "retries" | "canReport" | "candidates" | "report">;
+  readonly view: () => SwitchView | undefined;
+  /** Asks for a pass, because something that `compile` or `check` depends on has changed. */
+  readonly wake: () => void;
+  /** If `handle` throws, the message is skipped and everything is pulled again. */
+  readonly subscribe: (subscription: Subscription, handle: (message: Message) => void) => void;
+  /** Resolves once each message that the server has sent to this host on the topic has been handled. */
+  readonly flush: (topic: string) => Promise<void>;
+  readonly readTask: (job: string, work: ServerWork<NeutronReader>) => ServerTask;
+  readonly reportTask: (job: string, work: ServerWork<NeutronApi>) => ServerTask;
+}
+
+/** A running feature. The first group of methods is in the order in which a pass calls them. */
+export interface Manager extends PortChecks {
+  /** Called once, before the link to the server starts. */
+  adopt?(found: FoundSwitch): void;
+  /** Says what the first write of flows must still wait for. */
+  waitingFor?(): string | undefined;
+  /** Called once in each pass, when the ports have their local VLANs. */
+  onNetworks?(networks: readonly LocalNetwork[], resources: Resources): void;
+  /** Writes nothing. If the early rows have changed the switch, the pass calls it again. */
+  compile?(host: Host, takenMeters: readonly number[]): Contribution;
+  /** These flows belong to the port, so they come and go together with its forwarding. */
+  readonly compilePort?: PortCompiler;
+
+  onPush?(push: Push): void;
+  /** Messages may have been missed, so what they would have said must be pulled. The feature's tasks run next. */
+  invalidate?(): void;
+  /** `invalidate` is also called about this often, to find messages that the server never sent. */
+  readonly recheckMs?: number;
+  /** Goes ahead of each batch of up reports. Returns whether it had work, and then the batch waits its turn. */
+  beforeUpReports?(api: NeutronApi): Promise<boolean>;
+
+  /** Says what a sync is still waiting for. */
+  syncing?(): string | undefined;
   /** Its work with the server that has waited longest. */
-  readonly oldestDue?: Overdue | undefined;
-  stop?(): void;
+  oldestDue?(): Overdue | undefined;
+  /** For `plan`: what the forecast cannot know. */
+  notes?(): string[];
+  readonly tracer?: Tracer;
 }

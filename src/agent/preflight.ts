@@ -1,18 +1,21 @@
 // What the configuration promises of the host, checked against the host.
 import type { OptionName } from "../config/options.js";
 import type { Settings } from "../config/settings.js";
+import type { FoundSwitch } from "../dataplane/adoption.js";
+import type { Machine } from "../dataplane/machine.js";
+import type { Switch } from "../dataplane/switch.js";
 import type { SwitchView } from "../model/switch.js";
 import { liveTag, vifsOn } from "../model/vif.js";
 import { patchesOf } from "../pipeline/patches.js";
-import type { Inheritance } from "./inheritance.js";
-import { isForeseen, type Machine, type World } from "./world.js";
+import { AgentConflict, orFailure } from "../util/errors.js";
+import type { Feature, Loss } from "./feature.js";
 
 /** A setting that does not fit this host. */
-export class Mistake extends Error {
+export class ConfigError extends Error {
   constructor(
     readonly option: OptionName,
     message: string,
-    readonly mend: string,
+    readonly fix: string,
     /** On a switch without flows, what is missing may only be late. */
     readonly mayBeLate: boolean,
   ) {
@@ -34,30 +37,36 @@ export function findOldSwitch(answer: string): TooOld | undefined {
 }
 
 /** A switch that does not answer is not refused. */
-export async function refuseOldSwitch(vswitchd: World["vswitchd"]): Promise<void> {
-  const answer = await vswitchd.call("version").catch((error: unknown) => {
-    if (isForeseen(error)) return "";
-    throw error;
-  });
-  const tooOld = findOldSwitch(answer);
+export async function refuseOldSwitch(vswitchd: Switch["vswitchd"]): Promise<void> {
+  const answer = await orFailure(vswitchd.call("version"));
+  const tooOld = typeof answer === "string" && findOldSwitch(answer);
   if (tooOld) throw tooOld;
 }
 
-/** Another agent has this host. */
-export class Rival extends Error {}
+export async function findLosses(
+  features: readonly Feature[],
+  settings: Settings,
+  found: FoundSwitch,
+): Promise<Loss[]> {
+  if (found.pipeline === "none") return [];
+  const losses = await Promise.all(features.map(async (feature) => feature.findLoss?.(settings, found)));
+  return losses.filter((loss) => loss !== undefined);
+}
 
 /** A renamed br-int or br-tun shows by its patch ports, which are still on the bridge that carries the guests. */
-function findRenamed(settings: Settings, view: SwitchView): Mistake[] {
+function findRenamed(settings: Settings, view: SwitchView): ConfigError[] {
   const { integration, tunnel, patchFromTunnel } = settings.bridges;
   const holderOf = (patch: string): string | undefined =>
     [...view.bridges.values()].find(({ ports }) => ports.get(patch)?.interfaces[0]?.type === "patch")?.name;
   const inner = patchesOf(settings).flatMap((patch) => holderOf(patch.inner) ?? []);
   const inUse = inner.find((name) => name !== integration) ?? integration;
   const guest = vifsOn(view.bridges.get(inUse)).find(({ row }) => liveTag(row) !== undefined);
-  const renamed = (option: OptionName, from: string | undefined, to: string): Mistake[] => {
+  const renamed = (option: OptionName, from: string | undefined, to: string): ConfigError[] => {
     if (guest === undefined || from === undefined || from === to) return [];
     const message = `this host uses ${from}, and a start on ${to} would cut off its ports, such as ${guest.portId ?? guest.row.name}`;
-    return [new Mistake(option, message, `Set it to ${from}, or empty the host and delete that bridge first`, false)];
+    return [
+      new ConfigError(option, message, `Set it to ${from}, or empty the host and delete that bridge first`, false),
+    ];
   };
   return [
     ...renamed("[ovs] integration_bridge", inUse, integration),
@@ -68,42 +77,45 @@ function findRenamed(settings: Settings, view: SwitchView): Mistake[] {
 /** The first reason not to start on this switch. */
 export function findRefusal(
   settings: Settings,
-  view: SwitchView,
   machine: Machine,
-  { pipeline, losses }: Inheritance,
-): Mistake | undefined {
-  const [mistake] = pipeline === "none" ? findRenamed(settings, view) : findMistakes(settings, view, machine);
+  { view, pipeline }: FoundSwitch,
+  losses: readonly Loss[],
+): ConfigError | undefined {
+  const [error] = pipeline === "none" ? findRenamed(settings, view) : findConfigErrors(settings, view, machine);
   const loss = losses.find(({ refused }) => refused);
-  return mistake ?? (loss && new Mistake(loss.option, loss.message, loss.mend, false));
+  return error ?? (loss && new ConfigError(loss.option, loss.message, loss.fix, false));
 }
 
-export function findMistakes(settings: Settings, view: SwitchView, machine: Machine): Mistake[] {
+export function findConfigErrors(settings: Settings, view: SwitchView, machine: Machine): ConfigError[] {
   const { bridges, tunnels } = settings;
-  const mistakes = findRenamed(settings, view);
+  const errors = findRenamed(settings, view);
   if (tunnels && !machine.hasAddress(tunnels.localIp)) {
-    const mend = "Set it to the address that this host's tunnels end at";
-    mistakes.push(new Mistake("[ovs] local_ip", `${tunnels.localIp} is not an address of this host`, mend, true));
+    const fix = "Set it to the address that this host's tunnels end at";
+    errors.push(new ConfigError("[ovs] local_ip", `${tunnels.localIp} is not an address of this host`, fix, true));
   }
   for (const [physnet, bridge] of bridges.mappings) {
     if (view.bridges.has(bridge)) continue;
-    const mend = `Make it with "ovs-vsctl add-br ${bridge}", or correct the mapping`;
-    mistakes.push(
-      new Mistake("[ovs] bridge_mappings", `the bridge ${bridge} of ${physnet} does not exist`, mend, true),
+    const fix = `Make it with "ovs-vsctl add-br ${bridge}", or correct the mapping`;
+    errors.push(
+      new ConfigError("[ovs] bridge_mappings", `the bridge ${bridge} of ${physnet} does not exist`, fix, true),
     );
   }
   const found = view.bridges.get(bridges.integration)?.datapathType;
   if (found !== undefined && (found || "system") !== bridges.datapathType) {
     const message = `${bridges.integration} is on the ${found || "system"} datapath, and moving it would cut off its guests`;
-    const mend = `Set it to ${found || "system"}, or empty the host and delete the bridge first`;
-    mistakes.push(new Mistake("[ovs] datapath_type", message, mend, false));
+    const fix = `Set it to ${found || "system"}, or empty the host and delete the bridge first`;
+    errors.push(new ConfigError("[ovs] datapath_type", message, fix, false));
   }
-  return mistakes;
+  return errors;
 }
 
 /** The Python agent shows by its OpenFlow listener. A list of processes would miss one in a container. */
-export function findPythonAgent({ bridges: { controller } }: Settings, machine: Machine): Rival | undefined {
-  if (!machine.listensOn(controller.port)) return undefined;
-  return new Rival(
-    `neutron-openvswitch-agent is running on this host: port ${controller.port} (of_listen_port) has a listener. Stop it first.`,
-  );
+export function isPythonAgentRunning({ bridges }: Settings, machine: Machine): boolean {
+  return machine.listensOn(bridges.controller.port);
+}
+
+export function refusePythonAgent(settings: Settings, machine: Machine): void {
+  const sign = `port ${settings.bridges.controller.port} (of_listen_port) has a listener`;
+  if (isPythonAgentRunning(settings, machine))
+    throw new AgentConflict(`neutron-openvswitch-agent is running on this host: ${sign}. Stop it first.`);
 }

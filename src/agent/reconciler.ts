@@ -1,302 +1,293 @@
-// The one writer. Inputs only change the model and wake it, and each pass takes the switch to what the model says.
+// One pass takes the switch to what the model says. Inputs only change the model, and ask for another pass.
+import type { Settings } from "../config/settings.js";
+import { findSwitch, type AdoptedState } from "../dataplane/adoption.js";
+import type { Dataplane } from "../dataplane/dataplane.js";
+import { openHostTraffic } from "../dataplane/host-traffic.js";
+import { LearnedMacs } from "../dataplane/learned-macs.js";
+import type { Machine } from "../dataplane/machine.js";
+import { PortWriter } from "../dataplane/port-writer.js";
+import { TransactionConflict } from "../dataplane/row-writer.js";
+import type { Switch } from "../dataplane/switch.js";
 import type { Host } from "../model/host.js";
-import { renewed } from "../model/same.js";
-import { portIdsOf } from "../model/vif.js";
-import type { Obstacle } from "../model/wiring.js";
-import { SwitchError } from "../openflow/ofctl.js";
-import { compileHost, ownersBehind } from "../pipeline/compile.js";
-import type { Owner } from "../pipeline/part.js";
+import type { Resources } from "../model/resources.js";
+import type { BridgeRow } from "../model/switch.js";
+import type { Server } from "../neutron/link.js";
+import { SwitchError } from "../ovs/openflow/errors.js";
+import { compileHost } from "../pipeline/compile.js";
+import { writesByRow, type Contribution } from "../pipeline/contribution.js";
+import { isNeededBy, portOwner, type Owner } from "../pipeline/flow-set.js";
 import { innerOfport, patchFor } from "../pipeline/patches.js";
 import { isTagged } from "../pipeline/port-rows.js";
-import { portOwner } from "../pipeline/ports.js";
+import { Decisions } from "../ports/decisions.js";
+import type { DownReporter } from "../ports/down-reporter.js";
+import { LocalNetworks } from "../ports/local-networks.js";
+import type { LocalPort, PortTable } from "../ports/port-table.js";
+import type { PortState } from "../ports/state.js";
 import type { Overdue } from "../util/backlog.js";
+import type { Log } from "../util/log.js";
 import { nextTurn } from "../util/turns.js";
-import type { Bridge } from "./bridge.js";
-import { findCutOffs } from "./cut-off.js";
-import type { Departures } from "./departures.js";
-import type { Feature } from "./feature.js";
-import { Flows } from "./flows.js";
-import { openHostTraffic } from "./host-traffic.js";
-import { readInheritance, type Inheritance } from "./inheritance.js";
-import { LearnedMacs } from "./learned-macs.js";
-import { upOn, type Peers } from "./peers.js";
-import type { Planner } from "./planner.js";
-import { findMistakes, findRefusal, refuseOldSwitch } from "./preflight.js";
-import type { Plug } from "./readiness.js";
-import { Overtaken, type RowWriter } from "./row-writer.js";
-import { Rows } from "./rows.js";
-import type { World } from "./world.js";
+import type { Feature, Manager } from "./feature.js";
+import { holdForAnswers, holdForCutOffs, type Hold } from "./hold.js";
+import { findConfigErrors, findLosses, findRefusal, refuseOldSwitch } from "./preflight.js";
 
 const LATE_RECHECK_MS = 1000;
-const OVERTAKEN_MS = 5;
+const CONFLICT_MS = 5;
+const WHOSE = { holdfast: "holdfast's flows", other: "another agent's flows", none: "no flows" };
 
-export interface Team {
-  readonly planner: Planner;
-  readonly peers: Peers;
-  readonly departures: Departures;
+/** What an agent runs on. `plan` and the simulation bring their own switch and server. */
+export interface Environment {
+  readonly settings: Settings;
+  readonly log: Log;
+  readonly machine: Machine;
+  readonly sw: Switch;
+  readonly server: Server;
+  /** All of them, whether or not they are enabled. */
   readonly features: readonly Feature[];
-  readonly writer: RowWriter;
-  readonly wake: (afterMs?: number) => void;
-  /** A bridge has begun or ceased to answer. */
-  readonly bridgeChanged: () => void;
-  readonly repaired: (what: string) => void;
 }
 
-/** What keeps a run from its first write of flows. */
-export interface Hold {
-  readonly reason: string;
-  /** It is only waiting for answers that are on their way. */
-  readonly syncing: boolean;
+interface Parts {
+  readonly dataplane: Dataplane;
+  readonly ports: PortTable;
+  readonly resources: Resources;
+  readonly downReporter: DownReporter;
+  readonly managers: readonly Manager[];
+  readonly wake: (afterMs?: number) => void;
 }
 
 export class Reconciler {
-  readonly flows: Flows;
+  readonly decisions: Decisions;
   /** Whether the server has answered the probe in this run. */
   probed = false;
   hold: Hold | undefined = { reason: "reading the switch", syncing: true };
-  /** What the last pass compiled. */
-  host: Host | undefined;
-  private inheritance: Inheritance | undefined;
+  adopted: AdoptedState | undefined;
+  private failures: readonly (readonly [string, string])[] = [];
   /** Since when every pass has lost a race for the switch's rows. */
-  private overtakenSince: number | undefined;
-  private readonly rows: Rows;
+  private conflictsSince: number | undefined;
+  private readonly networks: LocalNetworks;
+  private readonly portRows: PortWriter;
   private readonly learnedMacs: LearnedMacs;
-  private readonly bridges: ReadonlyMap<string, Bridge>;
-  private readonly integration: Bridge;
 
   constructor(
-    private readonly world: World,
-    private readonly team: Team,
+    private readonly environment: Environment,
+    private readonly parts: Parts,
   ) {
-    const { wake, repaired, bridgeChanged } = team;
-    this.flows = new Flows(world, { wake, repaired, up: bridgeChanged, down: (name) => this.lose(name) });
-    this.bridges = this.flows.bridges;
-    this.integration = this.flows.integration;
-    this.rows = new Rows(world, team.writer, this.bridges, repaired);
-    this.learnedMacs = new LearnedMacs(world, this.integration);
-  }
-
-  get started(): boolean {
-    return this.integration.swapped;
+    const { settings, log, sw } = environment;
+    const { dataplane, ports, managers } = parts;
+    this.decisions = new Decisions(settings, ports, managers);
+    this.networks = new LocalNetworks(ports, log);
+    this.portRows = new PortWriter(dataplane.rows, ports);
+    this.learnedMacs = new LearnedMacs(sw.vswitchd, dataplane.integration);
   }
 
   /** The owners whose flows or rows the switch does not take, and why. */
-  get setAside(): Map<Owner, string> {
-    return new Map([...this.flows.desired.setAside, ...this.team.writer.setAside, ...this.rows.unopened]);
+  get quarantined(): Map<string, string> {
+    const { desired, rows } = this.parts.dataplane;
+    return new Map([...desired.quarantined, ...rows.quarantined, ...this.failures]);
   }
 
   get oldestDue(): Overdue | undefined {
-    const since = this.overtakenSince;
+    const since = this.conflictsSince;
     return since === undefined ? undefined : { what: "a write to rows that somebody else keeps changing", since };
   }
 
-  /** Whether a pass has work that no event announces. */
-  get hasTimedWork(): boolean {
-    const waitsForBroker = this.hold !== undefined && this.world.link.state.kind !== "ready";
-    return waitsForBroker || this.rows.failingOpen.length > 0;
-  }
-
   async pass(): Promise<void> {
-    const { ovsdb, mirror } = this.world;
-    const { planner, wake } = this.team;
+    const { sw, server } = this.environment;
+    const { dataplane, ports, resources, wake } = this.parts;
     // Reading a big reply and a pass over its ports would together keep the keep-alives waiting.
     await nextTurn();
-    if (!ovsdb.state.connected) return;
+    if (!sw.ovsdb.state.connected) return;
     try {
-      // Asked until the swap, since the switch may not have been running at first.
-      if (!this.started) await refuseOldSwitch(this.world.vswitchd);
-      this.see();
-      this.inheritance ??= await this.inherit();
-      if (await this.hasLostWhatItHeldFor(this.inheritance))
-        this.inheritance = { ...this.inheritance, pipeline: "none" };
-      if (this.probed) planner.decide(this.rows.view, mirror.cloud);
-      if (!this.started) this.hold = this.findHold(this.inheritance);
-      // Whatever unsettles another plug meanwhile also brings another pass.
-      const { unsettled } = planner;
-      await this.rows.withdrawFalseMarks(unsettled);
-      if (!this.hold) await this.reconcile(this.inheritance, unsettled);
-      if (this.hold) await openHostTraffic(this.world, this.rows.view, this.bridges);
-      this.overtakenSince = undefined;
+      // This is asked until the first write of flows, since the switch may not have been running at first.
+      if (!dataplane.started) await refuseOldSwitch(sw.vswitchd);
+      ports.follow(this.integrationRow);
+      this.adopted ??= await this.adopt();
+      if (await this.hasLostAdoptedFlows(this.adopted)) this.adopted = { ...this.adopted, pipeline: "none" };
+      if (this.probed) this.decisions.update(dataplane.rows.view, resources);
+      if (!dataplane.started) this.hold = this.findHold(this.adopted);
+      // Whatever makes another port dirty during this pass also asks for another pass.
+      const { dirty } = ports;
+      await this.portRows.withdrawMarks(dirty);
+      if (!this.hold) await this.write(this.adopted, dirty);
+      if (this.hold) await openHostTraffic(this.environment, dataplane, server.state.reason !== undefined);
+      this.conflictsSince = undefined;
     } catch (error) {
-      if (!(error instanceof Overtaken)) throw error;
-      this.overtakenSince ??= performance.now();
-      wake(OVERTAKEN_MS);
+      if (!(error instanceof TransactionConflict)) throw error;
+      this.conflictsSince ??= performance.now();
+      wake(CONFLICT_MS);
     }
   }
 
-  private lose(bridge: string): void {
-    const { planner, bridgeChanged } = this.team;
-    const behind = ({ wiring }: Plug): boolean =>
-      !!wiring && patchFor(wiring.segment, this.world.settings)?.bridge === bridge;
-    this.distrust(bridge === this.integration.name ? planner.plugs : planner.plugs.filter(behind));
-    bridgeChanged();
+  /** The ports behind this bridge are no longer ready. */
+  loseBridge(bridge: string): void {
+    const { settings } = this.environment;
+    for (const port of this.parts.ports.all) {
+      const { config } = port.state;
+      const isBehind =
+        bridge === settings.bridges.integration || (config && patchFor(config.segment, settings)?.bridge === bridge);
+      if (isBehind) this.parts.ports.send(port, { kind: "flows-lost" });
+    }
   }
 
-  private distrust(plugs: readonly Plug[]): void {
-    for (const plug of plugs) Object.assign(plug, { confirmed: undefined, effective: undefined, markHolds: false });
+  private get integrationRow(): BridgeRow | undefined {
+    return this.parts.dataplane.rows.view.bridges.get(this.environment.settings.bridges.integration);
   }
 
-  private see(): void {
-    const { planner, departures } = this.team;
-    if (!planner.see(this.rows.view)) return;
-    const ids = portIdsOf(planner.plugs.map(({ vif }) => vif));
-    this.world.mirror.want(ids);
-    departures.see(ids);
+  /** The order of these steps is what keeps packets from being lost or let through. */
+  private async write(adopted: AdoptedState, dirty: readonly LocalPort[]): Promise<void> {
+    const { settings, machine, features } = this.environment;
+    const { dataplane, ports, managers, downReporter } = this.parts;
+    const { rows, setup, meters, desired, integration } = dataplane;
+    const { resources } = this.decisions;
+    const swapped = [...dataplane.bridges.values()].every((bridge) => bridge.swapped);
+    const networks = this.networks.update(this.integrationRow, swapped ? new Set() : adopted.localVlans);
+    for (const manager of managers) manager.onNetworks?.(networks, resources);
+
+    await setup.addManager(machine);
+    await setup.claimBridges();
+    await this.portRows.seal(dirty, (port) => this.isToBeWired(port));
+
+    const usesMeters = features.some((feature) => feature.usesMeters && feature.enabled(settings));
+    const takenMeters = usesMeters ? await meters.read(integration.inStep && desired.quarantined.size === 0) : [];
+    const compile = (): [Host, Contribution[]] => {
+      const host = { settings, view: rows.view, resources, networks };
+      return [host, managers.flatMap((manager) => manager.compile?.(host, takenMeters) ?? [])];
+    };
+    let [host, wanted] = compile();
+    await rows.write(
+      "early rows",
+      wanted.flatMap(({ earlyRows = [] }) => earlyRows),
+      { wait: true },
+    );
+    // New rows have brought new ofports. Neutron ports that have arrived meanwhile are left to the next pass.
+    if (rows.view !== host.view) [host, wanted] = compile();
+    this.failures = wanted.flatMap(({ failures = [] }) => [...failures]);
+    // The switch may have refused a flow only because its meter was missing.
+    if (await meters.put(new Map(wanted.flatMap((each) => [...(each.meters ?? [])])))) desired.retry();
+    if (!integration.watch.connected) return;
+
+    const perPort = managers.flatMap(({ compilePort }) => compilePort ?? []);
+    await dataplane.compile(compileHost(host, perPort).concat(...wanted.map(({ flows = [] }) => flows)));
+    this.learnedMacs.forgetArrivals(dirty);
+    await dataplane.cleanVlans(this.networks.newVlans);
+    if (!(await this.installFlows(host, adopted))) return;
+    await setup.secureBridges();
+    await Promise.all(Array.from(dataplane.bridges.values(), (bridge) => bridge.confirmEntry()));
+
+    const inPlace = dirty.filter(({ state }) => this.hasFlows(state, host));
+    const checksum = writesByRow(host.view, [downReporter.checksumChange(this.integrationRow) ?? []].flat());
+    const tagged = await this.portRows.tag(dirty, inPlace, { patches: setup.joinPatches(), checksum });
+    await dataplane.writeLateRows(wanted.flatMap(({ lateRows = [] }) => lateRows));
+    await meters.removeUnused();
+
+    const unreachable = new Set(wanted.flatMap((each) => each.unreachable ?? []));
+    for (const port of tagged) {
+      const { config, mapping } = port.state;
+      if (!config || !mapping || !this.hasFlows(port.state, host)) continue;
+      const { localVlan } = mapping;
+      ports.send(port, { kind: "committed", installed: { config, localVlan, reachable: !unreachable.has(localVlan) } });
+    }
+    await this.portRows.mark(dirty);
+    dataplane.releaseVlans(this.networks.vlans, host);
   }
 
-  /** Comes before the link to the server, whose notices change what is read here. */
-  private async inherit(): Promise<Inheritance> {
-    const { settings, machine, log, link } = this.world;
-    const { planner, peers, departures } = this.team;
-    const { view } = this.rows;
-    const inheritance = await readInheritance(this.world, view).catch(async (error: unknown) => {
-      if (error instanceof SwitchError) this.distrust(planner.plugs);
-      await this.rows.withdrawFalseMarks(planner.plugs);
+  /** Tries again without each owner whose flow the switch refuses. Returns false if the first write is held. */
+  private async installFlows(host: Host, adopted: AdoptedState): Promise<boolean> {
+    const { dataplane, ports, wake } = this.parts;
+    const lacksUplink = (port: PortState): boolean =>
+      this.quarantinedFor(port).some(({ neededBy: by }) => typeof by === "object" && "isUplink" in by && by.isUplink);
+    for (;;) {
+      for (const port of ports.all) this.checkFlows(port);
+      if (!dataplane.started && (this.hold = holdForCutOffs(ports.states, host.settings, adopted, lacksUplink)))
+        return false;
+      // The swap takes its predecessor's flows from a blocked port, so its mark must go.
+      for (const port of ports.all)
+        if (port.state.flowBlocker && !port.state.committed) ports.send(port, { kind: "flows-lost" });
+      if (adopted.pipeline === "other") await this.learnedMacs.adopt(host);
+      if (await dataplane.install()) return true;
+      wake();
+    }
+  }
+
+  private checkFlows(port: LocalPort): void {
+    const [owner] = this.quarantinedFor(port.state);
+    const reason =
+      owner && `${owner.name} is quarantined: ${this.parts.dataplane.desired.quarantined.get(owner.name) ?? ""}`;
+    if (reason ?? port.state.flowBlocker)
+      this.parts.ports.send(port, {
+        kind: "flows-checked",
+        blocker: reason ? { kind: "quarantined", reason } : undefined,
+      });
+  }
+
+  private quarantinedFor({ config, mapping }: PortState): Owner[] {
+    const { desired } = this.parts.dataplane;
+    if (desired.quarantined.size === 0 || !config || !mapping) return [];
+    const owners = [...desired.quarantined.keys()].flatMap((name) => desired.ownerNamed(name) ?? []);
+    return owners.filter((owner) => isNeededBy(owner, config, mapping.localVlan));
+  }
+
+  /** A new port whose flows are quarantined stays unwired. One that was wired runs on with the flows that are left. */
+  private isToBeWired(port: PortState): boolean {
+    const { mapping, config, committed, adopted, vif } = port;
+    if (!mapping || !config) return false;
+    const lacking = !this.parts.dataplane.started || committed ? [] : this.quarantinedFor(port).map(({ name }) => name);
+    return (
+      lacking.length === 0 ||
+      (adopted && isTagged(vif.row, mapping.localVlan) && !lacking.includes(portOwner(config).name))
+    );
+  }
+
+  /** Whether the switch has confirmed that packets meet the port's flows, on br-int and on the way out of the host. */
+  private hasFlows({ mapping, flowBlocker }: PortState, { settings, view }: Host): boolean {
+    const { integration, bridges } = this.parts.dataplane;
+    if (!mapping || flowBlocker || !integration.inForce) return false;
+    const patch = patchFor(mapping.segment, settings);
+    return !patch || (bridges.get(patch.bridge)?.inForce === true && innerOfport(patch, view, settings) !== undefined);
+  }
+
+  /** Comes before the link to the server, whose messages change what is read here. */
+  private async adopt(): Promise<AdoptedState> {
+    const { settings, machine, log, sw, server, features } = this.environment;
+    const { dataplane, ports, managers, downReporter } = this.parts;
+    const reading = findSwitch(settings, sw.ofctl, dataplane.rows.view).then(
+      async (found) => [found, await findLosses(features, settings, found)] as const,
+    );
+    const [found, losses] = await reading.catch(async (error: unknown) => {
+      if (error instanceof SwitchError) this.loseBridge(settings.bridges.integration);
+      await this.portRows.withdrawMarks(ports.all);
       throw error;
     });
-    const mistake = findRefusal(settings, view, machine, inheritance);
-    if (mistake) throw mistake;
-    for (const { option, message, mend } of inheritance.losses) log.warn(`${option}: ${message}. ${mend}.`);
-    planner.inherit(inheritance);
-    peers.inherit(inheritance.remotes, view, settings.bridges.tunnel);
-    if (inheritance.pipeline === "holdfast") departures.inherit(view.bridges.get(this.integration.name));
-    for (const [name, bridge] of this.bridges) bridge.staleFlows = inheritance.flowCounts.get(name) ?? 0;
-    const whose = { holdfast: "holdfast's flows", other: "another agent's flows", none: "no flows" }[
-      inheritance.pipeline
-    ];
-    log.info(`Found ${planner.plugs.length} Neutron ports and ${whose} on ${this.integration.name}`);
-    if (inheritance.damagedEntries > 0)
-      log.warn(`${inheritance.damagedEntries} inherited tunnel entries lead to no tunnel port`);
-    link.start();
-    return inheritance;
+    const refusal = findRefusal(settings, machine, found, losses);
+    if (refusal) throw refusal;
+    const { pipeline, localVlans, flowCounts, view } = found;
+    for (const { option, message, fix } of losses)
+      log.warn(`${option}: ${message}. ${fix}.`, { event: "switched-off", option });
+    for (const port of ports.all) ports.send(port, { kind: "adopted", pipeline });
+    if (pipeline === "holdfast") downReporter.adopt(view.bridges.get(settings.bridges.integration));
+    for (const [name, bridge] of dataplane.bridges) bridge.staleFlows = flowCounts.get(name) ?? 0;
+    log.info(`Found ${ports.all.length} Neutron ports and ${WHOSE[pipeline]} on ${settings.bridges.integration}`);
+    for (const manager of managers) manager.adopt?.(found);
+    server.start();
+    return { pipeline, localVlans };
   }
 
-  /** A hold protects the predecessor's flows. Once the switch has lost them, it would only keep every guest dark. */
-  private async hasLostWhatItHeldFor({ pipeline }: Inheritance): Promise<boolean> {
-    const { watch } = this.integration;
+  /** A hold protects the predecessor's flows. Once the switch has lost them, it would only keep every guest cut off. */
+  private async hasLostAdoptedFlows({ pipeline }: AdoptedState): Promise<boolean> {
+    const { watch } = this.parts.dataplane.integration;
     return this.hold?.syncing === false && pipeline !== "none" && watch.connected && (await watch.count()) === 0;
   }
 
-  /** The first write replaces everything, so it waits until nothing that carries traffic would be left out. */
-  private findHold(inheritance: Inheritance): Hold | undefined {
-    const { settings, machine } = this.world;
-    const { planner, features, wake } = this.team;
-    const late = findMistakes(settings, this.rows.view, machine).find(({ mayBeLate }) => mayBeLate);
+  private findHold(adopted: AdoptedState): Hold | undefined {
+    const { settings, machine } = this.environment;
+    const { dataplane, ports, managers, wake } = this.parts;
+    const late = findConfigErrors(settings, dataplane.rows.view, machine).find(({ mayBeLate }) => mayBeLate);
     if (late) {
       wake(LATE_RECHECK_MS);
       return { reason: `${late.option}: ${late.message}`, syncing: false };
     }
     if (!this.probed) return { reason: "probing the server", syncing: true };
-    const inherited = planner.plugs.filter((plug) => plug.inherited);
-    // A port that has been described once is not waited for again, or its tenant could keep changing it.
-    const undecided = inherited.filter(({ wiring }) => wiring === undefined);
-    const unknown = undecided.filter(({ obstacle }) => obstacle?.kind === "unknown").length;
-    if (unknown > 0)
-      return { reason: `waiting for the server to describe ${unknown} of ${inherited.length} ports`, syncing: true };
-    const lack = features.map((feature) => feature.lacks?.()).find((reason) => reason !== undefined);
-    if (lack !== undefined) return { reason: lack, syncing: true };
-    return this.holdForPorts(inheritance);
-  }
-
-  private holdForPorts(inheritance: Inheritance, host?: Host): Hold | undefined {
-    const ownersAside = (plug: Plug): Owner[] => (host ? this.ownersAside(plug, host) : []);
-    const [first] = findCutOffs(this.team.planner.plugs, this.world.settings, inheritance, ownersAside);
-    return first && { reason: first.reason, syncing: false };
-  }
-
-  private async reconcile(inheritance: Inheritance, unsettled: readonly Plug[]): Promise<void> {
-    const { planner, peers, departures, features } = this.team;
-    const { rows } = this;
-    const swapped = [...this.bridges.values()].every((bridge) => bridge.swapped);
-    const networks = planner.networks(rows.view, swapped ? new Set() : inheritance.localVlans);
-    const planned = {
-      settings: this.world.settings,
-      view: rows.view,
-      cloud: planner.cloud,
-      networks,
-      ...peers.plan(networks, upOn(this.world.settings.host, planner.cloud)),
-    };
-    const reachable = new Set(networks.filter((network) => peers.reaches(network)));
-
-    await rows.prepareManager();
-    await rows.prepareBridges();
-    await rows.seal(unsettled, (plug) => this.isToBeWired(plug, planned));
-    await rows.prepareTunnels({ ...planned, view: rows.view });
-    const intact = this.integration.inStep && this.flows.desired.setAside.size === 0;
-    for (const feature of features) await feature.beforeFlows?.({ ...planned, view: rows.view }, intact);
-    // New rows have brought new ofports. Neutron ports that have arrived meanwhile are left to the next pass.
-    const host = (this.host = { ...planned, view: rows.view });
-    if (!this.integration.watch.connected) return;
-
-    await this.flows.compile(compileHost(host).concat(...features.map((feature) => feature.parts?.(host) ?? [])));
-    this.learnedMacs.forgetArrivals(unsettled);
-    if (!(await this.install(host, inheritance))) return;
-
-    await rows.secureBridges();
-    await Promise.all(Array.from(this.bridges.values(), (bridge) => bridge.confirmEntry()));
-
-    const inPlace = unsettled.filter((plug) => this.isInPlace(plug, host));
-    const roll = departures.rollChange(host.view.bridges.get(this.integration.name));
-    const wired = await rows.open(host, unsettled, inPlace, roll);
-    for (const feature of features) await feature.afterFlows?.(host);
-    for (const plug of wired) {
-      const { wiring, network } = plug;
-      if (!wiring || !network || !this.isInPlace(plug, host)) continue;
-      plug.confirmed = renewed(plug.confirmed, {
-        wiring,
-        localVlan: network.localVlan,
-        reachable: reachable.has(network),
-      });
-    }
-    await rows.mark(unsettled);
-    this.flows.release(planner.localVlans, host);
-  }
-
-  /** Returns false if the first swap is held. */
-  private async install(host: Host, inheritance: Inheritance): Promise<boolean> {
-    const { planner, wake } = this.team;
-    await this.flows.clean(planner.newVlans);
-    for (;;) {
-      const troubled =
-        this.flows.desired.setAside.size > 0 ? planner.plugs.filter((plug) => this.troubleOf(plug, host)) : [];
-      for (const plug of troubled) plug.obstacle = this.troubleOf(plug, host);
-      if (!this.started && (this.hold = this.holdForPorts(inheritance, host))) return false;
-      for (const plug of troubled) plug.markHolds &&= plug.confirmed !== undefined;
-      if (inheritance.pipeline === "other") await this.learnedMacs.inherit(host);
-      if (await this.flows.install()) return true;
-      wake();
-    }
-  }
-
-  private ownersAside({ wiring, network }: Plug, host: Host): Owner[] {
-    const { setAside } = this.flows.desired;
-    if (setAside.size === 0 || !wiring || !network) return [];
-    return ownersBehind(host, network, wiring).filter((name) => setAside.has(name));
-  }
-
-  private troubleOf(plug: Plug, host: Host): Obstacle | undefined {
-    const [owner] = this.ownersAside(plug, host);
-    return owner === undefined
-      ? undefined
-      : { kind: "set-aside", reason: `${owner} is set aside: ${this.flows.desired.setAside.get(owner) ?? ""}` };
-  }
-
-  /** A new port whose flows are set aside stays unwired. One that was wired runs on with the flows that are left. */
-  private isToBeWired(plug: Plug, host: Host): boolean {
-    const { network, wiring, confirmed, inherited, vif } = plug;
-    if (!network || !wiring) return false;
-    const aside = !this.started || confirmed ? [] : this.ownersAside(plug, host);
-    return (
-      aside.length === 0 || (inherited && isTagged(vif.row, network.localVlan) && !aside.includes(portOwner(wiring)))
-    );
-  }
-
-  private isInPlace(plug: Plug, host: Host): boolean {
-    if (!plug.network || !this.integration.inForce || this.troubleOf(plug, host)) return false;
-    const patch = patchFor(plug.network.segment, host.settings);
-    return (
-      !patch ||
-      (this.bridges.get(patch.bridge)?.inForce === true && innerOfport(patch, host.view, host.settings) !== undefined)
-    );
+    const [reason] = managers.flatMap((manager) => manager.waitingFor?.() ?? []);
+    const forFeature = reason === undefined ? undefined : { reason, syncing: true };
+    return holdForAnswers(ports.states) ?? forFeature ?? holdForCutOffs(ports.states, settings, adopted);
   }
 }

@@ -1,8 +1,8 @@
 // The commands that only ask the running agent. Each returns its exit code.
 import { runtimeDirectoryOf } from "../config/runtime-directory.js";
-import { Client, type Followed } from "../status/client.js";
-import { Exit, Failure, type TraceQuestion } from "../status/protocol.js";
-import type { Status } from "../status/shapes.js";
+import { Client, type Followed } from "../control/client.js";
+import { Exit, Failure, type TraceQuestion } from "../control/protocol.js";
+import type { Status } from "../control/shapes.js";
 import { renderFlows, renderTrace } from "./render/flows.js";
 import { describePhase, describePorts, renderPort, renderPorts, renderStatus } from "./render/status.js";
 import { count, duration, print, Progress, show, type Format } from "./terminal.js";

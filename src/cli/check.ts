@@ -1,21 +1,21 @@
 // Would holdfast run here? It looks at everything that it can, writes nothing, and tells all problems at once.
 import { execa } from "execa";
-import { readInheritance, type Inheritance } from "../agent/inheritance.js";
-import { thisMachine } from "../agent/machine.js";
-import { findMistakes, findOldSwitch, findPythonAgent } from "../agent/preflight.js";
-import { isForeseen } from "../agent/world.js";
+import { dryRun } from "../agent/dry-run.js";
+import type { Loss } from "../agent/feature.js";
+import { ConfigError, findConfigErrors, findLosses, findOldSwitch, isPythonAgentRunning } from "../agent/preflight.js";
+import { findSwitch } from "../dataplane/adoption.js";
+import { Vswitchd } from "../ovs/openflow/vswitchd.js";
+import { orFailure, Retryable } from "../util/errors.js";
+import { thisHost, type ThisHost } from "./host.js";
 import { describeProblem, loadConfig, viewSettings, type Config, type Problem, type Sources } from "../config/load.js";
 import type { Settings } from "../config/settings.js";
-import type { Log } from "../log/log.js";
+import type { Log } from "../util/log.js";
 import { BrokerError, FlagMismatch } from "../messaging/errors.js";
 import type { SwitchView } from "../model/switch.js";
-import { probeServer } from "../neutron/probe.js";
+import { probeServer, withServer } from "../neutron/probe.js";
 import { ServerTooOld } from "../neutron/release.js";
-import { Ofctl } from "../openflow/ofctl.js";
-import { Vswitchd } from "../openflow/vswitchd.js";
-import { readSwitch } from "../ovsdb/ovsdb.js";
-import { Exit, Failure } from "../status/protocol.js";
-import { forecast } from "./forecast.js";
+import { readSwitch } from "../ovs/ovsdb/ovsdb.js";
+import { Exit } from "../control/protocol.js";
 import { commandLog, isDebugging } from "./settings.js";
 import { columns, count, show, type Format } from "./terminal.js";
 
@@ -35,7 +35,7 @@ export interface Examination {
   readonly exitCode: number;
 }
 
-const BROKER_MENDS: Record<BrokerError["kind"], string> = {
+const BROKER_FIXES: Record<BrokerError["kind"], string> = {
   unreachable: "Start RabbitMQ, or correct the hosts in transport_url and the way to them",
   login: "Correct the user and the password in transport_url",
   vhost: "Correct the virtual host in transport_url, or give the user rights to it",
@@ -49,7 +49,8 @@ const MOST_PORTS = 10;
 interface SwitchSide {
   readonly finding: Finding;
   readonly view?: SwitchView;
-  readonly inheritance?: Inheritance;
+  readonly hasFlows?: boolean;
+  readonly losses?: readonly Loss[];
 }
 
 const isError = ({ severity }: Problem): boolean => severity === "error";
@@ -59,66 +60,65 @@ function found(name: Name, detail: string, problems: readonly Problem[] = []): F
   return { name, outcome: failed ? "failed" : "ok", detail: failed ? "" : detail, problems };
 }
 
-function failed(name: Name, message: string, mend: string): Finding {
-  return found(name, "", [{ severity: "error", message: message.replace(/\.$/, ""), mend }]);
+function failed(name: Name, message: string, fix: string): Finding {
+  return found(name, "", [{ severity: "error", message: message.replace(/\.$/, ""), fix }]);
 }
 
 function skipped(name: Name, detail: string): Finding {
   return { name, outcome: "skipped", detail, problems: [] };
 }
 
-function foreseen(error: unknown): Error {
-  if (isForeseen(error)) return error;
-  throw error;
-}
-
 async function missingTools(): Promise<Problem[]> {
   const packages = { "ovs-ofctl": "Open vSwitch", setpriv: "util-linux" };
   const tried = Object.entries(packages).map(async ([tool, source]): Promise<Problem[]> => {
     const result = await execa(tool, ["--version"], { reject: false });
-    return result.failed ? [{ severity: "error", message: `cannot run ${tool}`, mend: `Install ${source}` }] : [];
+    return result.failed ? [{ severity: "error", message: `cannot run ${tool}`, fix: `Install ${source}` }] : [];
   });
   return (await Promise.all(tried)).flat();
 }
 
-async function examineSwitch(settings: Settings, log: Log): Promise<SwitchSide> {
+async function examineSwitch({ settings, sw, features }: ThisHost): Promise<SwitchSide> {
   const vswitchd = new Vswitchd(settings.ovsRunDirectory, settings.bridges.integration, 5000);
   const [view, answer, problems] = await Promise.all([
-    readSwitch(settings.ovsdb).catch(foreseen),
-    vswitchd.call("version").catch(foreseen),
+    orFailure(readSwitch(settings.ovsdb)),
+    orFailure(vswitchd.call("version")),
     missingTools(),
   ]);
   const tooOld = typeof answer === "string" ? findOldSwitch(answer) : undefined;
-  if (tooOld) problems.push({ severity: "error", message: tooOld.message, mend: "Upgrade it first" });
-  const mend = "Start Open vSwitch, and run this as the user that owns its sockets";
-  const ofctl = new Ofctl(settings.ovsRunDirectory, log);
+  if (tooOld) problems.push({ severity: "error", message: tooOld.message, fix: "Upgrade it first" });
+  const readFlows = async (rows: SwitchView): Promise<Pick<SwitchSide, "hasFlows" | "losses">> => {
+    const flows = await findSwitch(settings, sw.ofctl, rows);
+    return { hasFlows: flows.pipeline !== "none", losses: await findLosses(features, settings, flows) };
+  };
   const readable = !(view instanceof Error || answer instanceof Error) && problems.length === 0;
-  const inheritance = readable ? await readInheritance({ settings, ofctl }, view).catch(foreseen) : undefined;
-  for (const outcome of [view, answer, inheritance])
-    if (outcome instanceof Error) problems.push({ severity: "error", message: outcome.message, mend });
-  const finding = found(
-    "switch",
-    String(answer)
-      .replace(/^.*?\((.*?)\)/, "$1")
-      .split("\n")[0] ?? "",
-    problems,
-  );
-  if (view instanceof Error) return { finding };
-  return { finding, view, inheritance: inheritance instanceof Error ? undefined : inheritance };
+  const flows = readable ? await orFailure(readFlows(view)) : undefined;
+  const fix = "Start Open vSwitch, and run this as the user that owns its sockets";
+  for (const outcome of [view, answer, flows])
+    if (outcome instanceof Error) problems.push({ severity: "error", message: outcome.message, fix });
+  const [version = ""] = String(answer)
+    .replace(/^.*?\((.*?)\)/, "$1")
+    .split("\n");
+  const finding = found("switch", version, problems);
+  return view instanceof Error ? { finding } : { finding, view, ...(flows instanceof Error ? {} : flows) };
 }
 
-function hostProblems(config: Config, settings: Settings, view: SwitchView, inheritance?: Inheritance): Problem[] {
-  const mistakes = findMistakes(settings, view, thisMachine).map(({ option, message, mend }) =>
-    config.problemAt(option, message, mend),
+function hostProblems(
+  config: Config,
+  { settings, machine }: ThisHost,
+  view: SwitchView,
+  losses: readonly Loss[] = [],
+): Problem[] {
+  const mistakes = findConfigErrors(settings, view, machine).map(({ option, message, fix }) =>
+    config.problemAt(option, message, fix),
   );
-  for (const { option, message, mend, refused } of inheritance?.losses ?? [])
-    mistakes.push({ ...config.problemAt(option, message, mend), severity: refused ? "error" : "warning" });
-  if (findPythonAgent(settings, thisMachine)) {
+  for (const { option, message, fix, refused } of losses)
+    mistakes.push({ ...config.problemAt(option, message, fix), severity: refused ? "error" : "warning" });
+  if (isPythonAgentRunning(settings, machine)) {
     const message = "neutron-openvswitch-agent is running";
     mistakes.push({
       severity: "warning",
       message,
-      mend: "Starting holdfast.service stops it. Stop it yourself if you run holdfast otherwise",
+      fix: "Starting holdfast.service stops it. Stop it yourself if you run holdfast otherwise",
     });
   }
   return mistakes;
@@ -127,50 +127,53 @@ function hostProblems(config: Config, settings: Settings, view: SwitchView, inhe
 /** The running ports for which a start would hold. */
 async function portProblems(
   config: Config,
-  settings: Settings,
-  log: Log,
-  { view, inheritance }: SwitchSide,
+  host: ThisHost,
+  { view, hasFlows }: SwitchSide,
 ): Promise<Problem[] | Error> {
-  if (!view || !inheritance || inheritance.pipeline === "none") return [];
-  const made = await forecast(settings, log, view, inheritance).catch((error: unknown) =>
-    error instanceof Failure ? error : foreseen(error),
-  );
-  if (made instanceof Error) return made;
-  const others = made.cutOffs.length - MOST_PORTS;
-  return made.cutOffs.slice(0, MOST_PORTS).map(({ reason, option }, i): Problem => {
+  if (!view || !hasFlows) return [];
+  const run = await withServer(host.settings, host.log, (api) => dryRun(host, view, api)).catch((error: unknown) => {
+    if (error instanceof Retryable || error instanceof ConfigError) return error;
+    throw error;
+  });
+  // `hostProblems` has listed what the agent refuses to start with.
+  if (run instanceof Error) return run instanceof ConfigError ? [] : run;
+  const { cutOffs = [] } = run.hold ?? {};
+  const others = cutOffs.length - MOST_PORTS;
+  return cutOffs.slice(0, MOST_PORTS).map(({ reason, option }, i): Problem => {
     const message = i === MOST_PORTS - 1 && others > 0 ? `${reason}. So would ${count(others, "more port")}` : reason;
-    const mend = `${option ? "Correct the option" : "Correct the port"}, or move the port off this host first`;
-    return option ? config.problemAt(option, message, mend) : { severity: "error", message, mend };
+    const fix = `${option ? "Correct the option" : "Correct the port"}, or move the port off this host first`;
+    return option ? config.problemAt(option, message, fix) : { severity: "error", message, fix };
   });
 }
 
 async function examineServer(settings: Settings, log: Log): Promise<[broker: Finding, server: Finding]> {
-  const outcome = await probeServer(settings, log).catch(foreseen);
+  const outcome = await orFailure(probeServer(settings, log));
   if (!(outcome instanceof Error)) return [found("broker", outcome.broker), found("server", "neutron-server answers")];
   if (outcome instanceof BrokerError || outcome instanceof FlagMismatch) {
-    const mend =
-      outcome instanceof BrokerError ? BROKER_MENDS[outcome.kind] : `Set ${outcome.option} as the server has it`;
-    return [failed("broker", outcome.message, mend), skipped("server", "it is asked through the broker")];
+    const fix =
+      outcome instanceof BrokerError ? BROKER_FIXES[outcome.kind] : `Set ${outcome.option} as the server has it`;
+    return [failed("broker", outcome.message, fix), skipped("server", "it is asked through the broker")];
   }
-  const mend =
+  const fix =
     outcome instanceof ServerTooOld
       ? "Upgrade it first"
       : "Start neutron-server and its database, and compare its transport_url and control_exchange with this host's";
-  return [found("broker", "connected"), failed("server", outcome.message, mend)];
+  return [found("broker", "connected"), failed("server", outcome.message, fix)];
 }
 
 async function examineLive(config: Config, settings: Settings, log: Log): Promise<Finding[]> {
-  const [ovs, [broker, server]] = await Promise.all([examineSwitch(settings, log), examineServer(settings, log)]);
+  const here = thisHost(settings, log);
+  const [ovs, [broker, server]] = await Promise.all([examineSwitch(here), examineServer(settings, log)]);
   if (!ovs.view) return [ovs.finding, skipped("host", "the switch cannot be read"), broker, server];
-  const problems = hostProblems(config, settings, ovs.view, ovs.inheritance);
-  const ports = server.outcome === "ok" ? await portProblems(config, settings, log, ovs) : [];
+  const problems = hostProblems(config, here, ovs.view, ovs.losses);
+  const ports = server.outcome === "ok" ? await portProblems(config, here, ovs) : [];
   const host = found(
     "host",
     "the bridges and addresses are as configured",
     problems.concat(ports instanceof Error ? [] : ports),
   );
-  const mend = "Look into the server's log, and try again";
-  return [ovs.finding, host, broker, ports instanceof Error ? failed("server", ports.message, mend) : server];
+  const fix = "Look into the server's log, and try again";
+  return [ovs.finding, host, broker, ports instanceof Error ? failed("server", ports.message, fix) : server];
 }
 
 export async function examine(sources: Sources, { offline = false } = {}): Promise<Examination> {
@@ -189,14 +192,14 @@ export async function examine(sources: Sources, { offline = false } = {}): Promi
 
 export function problemsOf(findings: readonly Finding[]): Record<string, string | number | null>[] {
   return findings.flatMap(({ name, problems }) =>
-    problems.map(({ severity, file = null, line = null, option = null, message, mend }) => ({
+    problems.map(({ severity, file = null, line = null, option = null, message, fix }) => ({
       check: name,
       severity,
       file,
       line,
       option,
       message,
-      mend,
+      mend: fix,
     })),
   );
 }

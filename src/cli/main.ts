@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { CommanderError } from "commander";
-import { Exit, Failure } from "../status/protocol.js";
+import { Exit, Failure } from "../control/protocol.js";
 import { codeOf } from "../util/errors.js";
 import { nextTurn } from "../util/turns.js";
 import { refuseOldNode } from "./node-version.js";
@@ -13,7 +13,7 @@ function explain(error: unknown): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? Exit.good : Exit.mistake;
   if (!(error instanceof Failure)) {
     console.error(error);
-    return Exit.unforeseen;
+    return Exit.unexpected;
   }
   print([error.message], process.stderr);
   show({ json: args.includes("--json") }, { error: error.message }, () => []);

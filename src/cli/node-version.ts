@@ -1,4 +1,4 @@
-import { Exit, Failure } from "../status/protocol.js";
+import { Exit, Failure } from "../control/protocol.js";
 
 /** As in package.json, which npm only warns about. */
 const OLDEST = "20.19";

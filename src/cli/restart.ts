@@ -1,14 +1,14 @@
 // The safe restart: an agent that works is not traded for one that could only hold.
 import { execa } from "execa";
-import { thisMachine } from "../agent/machine.js";
-import { findPythonAgent } from "../agent/preflight.js";
+import { thisMachine } from "../dataplane/machine.js";
+import { isPythonAgentRunning } from "../agent/preflight.js";
 import type { Sources } from "../config/load.js";
 import type { Settings } from "../config/settings.js";
-import { isLearned } from "../openflow/actions.js";
-import { Ofctl, SwitchError } from "../openflow/ofctl.js";
+import { isLearned } from "../ovs/openflow/actions.js";
+import { Ofctl, SwitchError } from "../ovs/openflow/ofctl.js";
 import { bridgeNames } from "../pipeline/bridge-rows.js";
-import { Exit, Failure } from "../status/protocol.js";
-import type { PortStatus, Status } from "../status/shapes.js";
+import { Exit, Failure } from "../control/protocol.js";
+import type { PortStatus, Status } from "../control/shapes.js";
 import { agentClient, awaitSync } from "./ask.js";
 import { examine, problemsOf, renderProblems } from "./check.js";
 import { describePhase, describePorts } from "./render/status.js";
@@ -86,8 +86,8 @@ function compare(before: Picture, after: Picture): Changes {
 }
 
 /** Starting the unit stops the Python agent, and would not stop a holdfast that something else has started. */
-async function findObstacle(settings: Settings | undefined, running: Status | undefined): Promise<string | undefined> {
-  if (settings && findPythonAgent(settings, thisMachine))
+async function findBlocker(settings: Settings | undefined, running: Status | undefined): Promise<string | undefined> {
+  if (settings && isPythonAgentRunning(settings, thisMachine))
     return `this host runs the Python agent. To take over from it, use "systemctl start holdfast"`;
   const pid = Number(await systemctl("show", "--value", "--property=MainPID", UNIT));
   return running && pid === 0 ? `the running agent (pid ${running.pid}) does not belong to ${UNIT}` : undefined;
@@ -130,12 +130,12 @@ export async function restart(
   if (exitCode !== Exit.good && !options.force)
     return refuse(`the check of the ${errors.map(({ name }) => name).join(" and the ")} failed`, exitCode);
   const before = await takePicture(settings);
-  const obstacle = options.force ? undefined : await findObstacle(settings, before.status);
-  if (obstacle !== undefined) return refuse(obstacle, Exit.no);
+  const blocker = options.force ? undefined : await findBlocker(settings, before.status);
+  if (blocker !== undefined) return refuse(blocker, Exit.no);
 
   const began = performance.now();
   await systemctl("restart", UNIT);
-  // What the checks found wrong will not have mended itself, and the agent needs nobody to wait with it.
+  // What the checks found wrong will not go away by itself, so there is no point in waiting for a sync.
   const { last: status } = await awaitSync("watch-status", exitCode === Exit.good ? options.timeout : 0, options);
   const tookMs = performance.now() - began;
   const changes = compare(before, await takePicture(settings));

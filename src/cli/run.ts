@@ -1,16 +1,18 @@
 // The agent as a process: its log, its signals, its socket and what systemd hears of it.
-import { createAgent } from "../agent/create.js";
-import { Mistake, Rival, TooOld } from "../agent/preflight.js";
+import { ServerLink } from "../neutron/link.js";
+import { thisHost } from "./host.js";
+import { Agent } from "../agent/agent.js";
+import { ConfigError, TooOld } from "../agent/preflight.js";
 import { describeProblem, loadConfig, type Config, type Sources } from "../config/load.js";
 import type { LogSettings, Settings } from "../config/settings.js";
-import { createLog, type ManagedLog } from "../log/create.js";
-import { answersOf } from "../status/answers.js";
-import { Notifier } from "../status/notify.js";
-import { Exit, Failure } from "../status/protocol.js";
-import { statusOf } from "../status/snapshot.js";
-import { StatusSocket } from "../status/socket.js";
-import { Supervision } from "../status/supervision.js";
-import { stackOf } from "../util/errors.js";
+import { createLog, type ManagedLog } from "../service/log.js";
+import { answersOf } from "../diagnostics/answers.js";
+import { Notifier } from "../service/notify.js";
+import { Exit, Failure } from "../control/protocol.js";
+import { statusOf } from "../diagnostics/status.js";
+import { StatusSocket } from "../control/socket.js";
+import { Supervision } from "../service/supervision.js";
+import { AgentConflict, stackOf } from "../util/errors.js";
 import { VERSION } from "../util/version.js";
 import { print } from "./terminal.js";
 
@@ -28,8 +30,9 @@ function reloaderOf(sources: Sources, initial: LogSettings, log: ManagedLog): ()
 }
 
 async function serve(sources: Sources, settings: Settings, log: ManagedLog): Promise<void> {
-  const agent = createAgent(settings, log);
-  const socket = new StatusSocket(settings.runtimeDirectory, answersOf(agent), log);
+  const host = thisHost(settings, log);
+  const agent: Agent = new Agent({ ...host, server: new ServerLink(settings, log, () => agent.heartbeat) });
+  const socket = new StatusSocket(settings.runtimeDirectory, answersOf(agent, host.sw, log), log);
   const supervision = new Supervision(agent, new Notifier(log));
   const reload = reloaderOf(sources, settings.log, log);
   for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => agent.stop());
@@ -38,7 +41,8 @@ async function serve(sources: Sources, settings: Settings, log: ManagedLog): Pro
   // Before OVSDB is waited for, so that an operator can ask what is being waited for.
   await socket.open();
   const { metrics } = settings;
-  const http = metrics && (await import("../status/http.js")).serveHttp(metrics, () => statusOf(agent), log);
+  const http =
+    metrics && (await import("../service/http.js")).serveHttp(metrics, () => statusOf(agent.snapshot()), log);
   if (process.env.NOTIFY_SOCKET) supervision.start();
   log.info(`holdfast ${VERSION} starts on ${settings.host}`);
   try {
@@ -52,20 +56,20 @@ async function serve(sources: Sources, settings: Settings, log: ManagedLog): Pro
 
 /** Logs why the agent ends, and returns the exit code. */
 function explain(error: unknown, config: Config, log: ManagedLog): number {
-  if (error instanceof Mistake) {
-    log.error(describeProblem(config.problemAt(error.option, error.message, error.mend)));
+  if (error instanceof ConfigError) {
+    log.error(describeProblem(config.problemAt(error.option, error.message, error.fix)));
     return Exit.mistake;
   }
   if (error instanceof TooOld) {
     log.error(`${error.message}. Upgrade it first.`);
     return Exit.mistake;
   }
-  if (error instanceof Rival || error instanceof Failure) {
+  if (error instanceof AgentConflict || error instanceof Failure) {
     log.error(error.message);
     return error instanceof Failure ? error.exitCode : Exit.no;
   }
-  log.error(`Ending on an error that holdfast does not foresee. The flows stay in place. ${stackOf(error)}`);
-  return Exit.unforeseen;
+  log.error(`Ending on an unexpected error. The flows stay in place. ${stackOf(error)}`);
+  return Exit.unexpected;
 }
 
 /** Returns the exit code. */

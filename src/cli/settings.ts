@@ -1,14 +1,14 @@
 // For the commands that read the configuration and then act on their own, beside the agent.
 import { describeProblem, loadConfig, type Sources } from "../config/load.js";
 import type { Settings } from "../config/settings.js";
-import type { Log } from "../log/log.js";
-import { Exit, Failure } from "../status/protocol.js";
+import type { Log } from "../util/log.js";
+import { Exit, Failure } from "../control/protocol.js";
 import { print } from "./terminal.js";
 
 /** To the terminal, and never into the agent's own log file. */
-export function commandLog(debug: boolean, onWarning?: (message: string) => void): Log {
+export function commandLog(debug: boolean): Log {
   const detail = (message: string): void => print(debug ? [message] : [], process.stderr);
-  return { debug: detail, info: detail, warn: onWarning ?? detail, error: onWarning ?? detail };
+  return { debug: detail, info: detail, warn: detail, error: detail };
 }
 
 export function settingsFrom(sources: Sources): Settings {

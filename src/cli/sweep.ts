@@ -1,10 +1,10 @@
 // After a hand-back, a newer Python agent sweeps only the tables that it knows, and leaves holdfast's own behind.
 import type { Sources } from "../config/load.js";
-import { ANY_LEARNED, isLearned } from "../openflow/actions.js";
-import { cookieText } from "../openflow/flow.js";
-import { Ofctl, SwitchError, type DumpedFlow } from "../openflow/ofctl.js";
+import { ANY_LEARNED, isLearned } from "../ovs/openflow/actions.js";
+import { cookieText } from "../ovs/openflow/flow.js";
+import { Ofctl, SwitchError, type DumpedFlow } from "../ovs/openflow/ofctl.js";
 import { Int } from "../pipeline/tables.js";
-import { Exit, Failure } from "../status/protocol.js";
+import { Exit, Failure } from "../control/protocol.js";
 import { pause } from "../util/backoff.js";
 import { commandLog, isDebugging, settingsFrom } from "./settings.js";
 import { count, Progress, show, type Format } from "./terminal.js";

@@ -45,17 +45,17 @@ export function readSource({ kind, path }: FileSource): IniFile[] {
   return names.sort().flatMap((name) => readSource({ kind: "file", path: join(path, name) }));
 }
 
-export function unreadable(error: unknown): { message: string; mend: string } {
+export function unreadable(error: unknown): { message: string; fix: string } {
   switch (codeOf(error)) {
     case "ENOENT":
-      return { message: "no such file or folder", mend: "Correct the path" };
+      return { message: "no such file or folder", fix: "Correct the path" };
     case "EACCES":
-      return { message: "permission denied", mend: "Run holdfast as a user or in a group that may read it" };
+      return { message: "permission denied", fix: "Run holdfast as a user or in a group that may read it" };
     case "EISDIR":
-      return { message: "this is a folder", mend: "Name a file, or give a folder of *.conf files to --config-dir" };
+      return { message: "this is a folder", fix: "Name a file, or give a folder of *.conf files to --config-dir" };
     case "ENOTDIR":
-      return { message: "this is not a folder", mend: "Correct the path, or give a file to --config-file" };
+      return { message: "this is not a folder", fix: "Correct the path, or give a file to --config-file" };
     default:
-      return { message: `cannot be read (${messageOf(error)})`, mend: "Check the path" };
+      return { message: `cannot be read (${messageOf(error)})`, fix: "Check the path" };
   }
 }

@@ -33,8 +33,8 @@ export function parseIni(content: string, file: string): IniFile {
   let section: { name: string; line: number } | undefined;
   let open: { assignment: { text: string }; indent: number } | undefined;
 
-  function reject(line: number, message: string, mend: string): void {
-    problems.push({ severity: "error", file, line, message, mend });
+  function reject(line: number, message: string, fix: string): void {
+    problems.push({ severity: "error", file, line, message, fix });
   }
 
   if (content.includes("\0")) {

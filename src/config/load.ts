@@ -28,7 +28,7 @@ export interface Config {
   /** Errors first. */
   readonly problems: readonly Problem[];
   /** An error that shows only later, such as a `local_ip` that is not on the host, with the option's file and line. */
-  problemAt(option: OptionName, message: string, mend: string): Problem;
+  problemAt(option: OptionName, message: string, fix: string): Problem;
 }
 
 export function loadConfig({ files, overrides = {}, env }: Sources): Config {
@@ -47,14 +47,14 @@ export function loadConfig({ files, overrides = {}, env }: Sources): Config {
   ];
   // With nothing but defaults, the agent would take the firewall and the tunnels off a host that has them.
   if (sources.length === 0 && !values.isSet("[DEFAULT] transport_url")) {
-    const mend = "Name neutron.conf and openvswitch_agent.ini with --config-file";
-    problems.push({ severity: "error", message: "found no configuration that may be read in /etc/neutron", mend });
+    const fix = "Name neutron.conf and openvswitch_agent.ini with --config-file";
+    problems.push({ severity: "error", message: "found no configuration that may be read in /etc/neutron", fix });
   }
   const errors = problems.filter(({ severity }) => severity === "error");
   return {
     settings: errors.length === 0 ? settings : undefined,
     problems: [...errors, ...problems.filter(({ severity }) => severity === "warning")],
-    problemAt: (option, message, mend) => values.problemAt(option, message, mend),
+    problemAt: (option, message, fix) => values.problemAt(option, message, fix),
   };
 }
 

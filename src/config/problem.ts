@@ -12,20 +12,20 @@ export interface Problem extends Place {
   readonly option?: string;
   readonly message: string;
   /** What to do about it, as a sentence without its full stop. */
-  readonly mend: string;
+  readonly fix: string;
 }
 
 /** One line, which starts with `FILE:LINE` as a compiler's does. The caller says how grave it is. */
-export function describeProblem({ file, line, option, message, mend }: Problem): string {
+export function describeProblem({ file, line, option, message, fix }: Problem): string {
   const place = line === undefined ? file : `${file ?? ""}:${line}`;
-  return oneLine(`${[place, option, message].filter((part) => part !== undefined).join(": ")}. ${mend}.`);
+  return oneLine(`${[place, option, message].filter((part) => part !== undefined).join(": ")}. ${fix}.`);
 }
 
 /** A value that cannot be used. Neither text may hold any part of a value that could be a secret. */
 export class BadValue extends Error {
   constructor(
     message: string,
-    readonly mend: string,
+    readonly fix: string,
   ) {
     super(message);
   }

@@ -26,8 +26,8 @@ export function unsupportedOptions(values: Values): Problem[] {
       if (/^(|false|0|off|no)(\s+[#;].*)?$/is.test(text)) return [];
       const at = { option, file, line };
       return treatment === "refused"
-        ? [{ ...at, severity: "error", message: why, mend: "Remove the option, or keep the Python agent on this host" }]
-        : [{ ...at, severity: "warning", message: `ignored: ${why}`, mend: "Remove the option" }];
+        ? [{ ...at, severity: "error", message: why, fix: "Remove the option, or keep the Python agent on this host" }]
+        : [{ ...at, severity: "warning", message: `ignored: ${why}`, fix: "Remove the option" }];
     }),
   );
 }
@@ -41,7 +41,7 @@ function swallowed({ text, file, line }: Assignment): Problem[] {
     const name = /^(\w+)\s*=/.exec(continuation)?.[1] ?? /^\[\w+\]$/.exec(continuation)?.[0];
     if (offset === 0 || !EFFECTIVE.some(([section, known]) => name === known || name === `[${section}]`)) return [];
     const message = `${name ?? ""} is indented, so it is read as part of the value on line ${line}`;
-    return [{ severity: "warning", file, line: line + offset, message, mend: "Remove the indent" }];
+    return [{ severity: "warning", file, line: line + offset, message, fix: "Remove the indent" }];
   });
 }
 
@@ -49,8 +49,8 @@ function misplaced({ section, sectionLine, name, file, line }: Assignment): Prob
   const option = `[${section}] ${name}`;
   // A stray piece of a password is not to be quoted as a name.
   if (KNOWN.has(option) || !/^[a-z][\w. -]{0,80}$/i.test(name)) return [];
-  const warning = (message: string, mend: string): Problem[] => [
-    { severity: "warning", option, file, line, message, mend },
+  const warning = (message: string, fix: string): Problem[] => [
+    { severity: "warning", option, file, line, message, fix },
   ];
   const isOwn = OWN_SECTIONS.includes(section);
   const isRead = isOwn || SHARED_SECTIONS.includes(section);

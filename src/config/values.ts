@@ -32,17 +32,17 @@ export class Values {
     return !options.some((option) => this.failed.has(option));
   }
 
-  problemAt(option: OptionName, message: string, mend: string): Problem {
+  problemAt(option: OptionName, message: string, fix: string): Problem {
     const { file, line } = this.written(option) ?? {};
-    return { severity: "error", option, file, line, message, mend };
+    return { severity: "error", option, file, line, message, fix };
   }
 
-  refuse(option: OptionName, message: string, mend: string): void {
-    this.problems.push(this.problemAt(option, message, mend));
+  refuse(option: OptionName, message: string, fix: string): void {
+    this.problems.push(this.problemAt(option, message, fix));
   }
 
-  warn(option: OptionName, message: string, mend: string): void {
-    this.problems.push({ ...this.problemAt(option, message, mend), severity: "warning" });
+  warn(option: OptionName, message: string, fix: string): void {
+    this.problems.push({ ...this.problemAt(option, message, fix), severity: "warning" });
   }
 
   /** The query of `transport_url` overrides the section of the RabbitMQ driver. */
@@ -70,7 +70,7 @@ export class Values {
     // A value of several lines may have swallowed another option, and that one may be a password.
     const subject = option === URL_OPTION || /[\n@]|^.{200}/.test(text) || text === "" ? "the value" : `"${text}"`;
     const indented = /\n\w+\s*=/.test(text);
-    this.refuse(option, `${subject} ${result.message}`, indented ? "Remove the indent of the line below" : result.mend);
+    this.refuse(option, `${subject} ${result.message}`, indented ? "Remove the indent of the line below" : result.fix);
     this.failed.add(option);
     return type(byDefault);
   }

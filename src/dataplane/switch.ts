@@ -1,17 +1,17 @@
 // Open vSwitch as the agent uses it. `connectSwitch` gives the real one, and `MemorySwitch` one for plans and tests.
 import type { EventEmitter } from "node:events";
 import type { Settings } from "../config/settings.js";
-import type { Log } from "../log/log.js";
-import { Meters } from "../openflow/meters.js";
-import { Ofctl } from "../openflow/ofctl.js";
-import { Vswitchd } from "../openflow/vswitchd.js";
-import { FlowWatch, type WatchEvents } from "../openflow/watch.js";
-import { Ovsdb, type OvsdbEvents } from "../ovsdb/ovsdb.js";
+import type { Log } from "../util/log.js";
+import { Meters } from "../ovs/openflow/meters.js";
+import { Ofctl } from "../ovs/openflow/ofctl.js";
+import { Vswitchd } from "../ovs/openflow/vswitchd.js";
+import { FlowWatch, type WatchEvents } from "../ovs/openflow/watch.js";
+import { Ovsdb, type OvsdbEvents } from "../ovs/ovsdb/ovsdb.js";
 
 export type Watch = EventEmitter<WatchEvents> & Omit<FlowWatch, keyof EventEmitter>;
 
 export interface Switch {
-  readonly ovsdb: EventEmitter<OvsdbEvents> & Omit<Ovsdb, keyof EventEmitter>;
+  readonly ovsdb: EventEmitter<OvsdbEvents> & Omit<Ovsdb, keyof EventEmitter | "transact">;
   readonly ofctl: Pick<Ofctl, keyof Ofctl>;
   readonly vswitchd: Pick<Vswitchd, keyof Vswitchd>;
   /** Those of br-int. */

@@ -1,6 +1,6 @@
 // Calls, and the queue that their replies come back on.
 import type { MessagingSettings } from "../config/settings.js";
-import type { Log } from "../log/log.js";
+import type { Log } from "../util/log.js";
 import { BadMessage, type Body, decodeReply, encodeRequest, newId, type Reply } from "./envelope.js";
 import { CallTimeout } from "./errors.js";
 import type { Link } from "./link.js";

@@ -1,4 +1,4 @@
-// Finding a broker that takes us, and saying what to mend when none does.
+// Finding a broker that takes us, and saying what to fix when none does.
 import { readFile } from "node:fs/promises";
 import { isIPv6 } from "node:net";
 import { rootCertificates, type ConnectionOptions } from "node:tls";

@@ -1,12 +1,11 @@
-// Every failure that the messaging layer foresees. Each message is one line, and none holds a secret.
+// Every retryable failure of the messaging layer. Each message is one line, and none holds a secret.
+import { Retryable } from "../util/errors.js";
 
-export abstract class MessagingError extends Error {
-  override readonly name = this.constructor.name;
-}
+export abstract class MessagingError extends Retryable {}
 
 export type BrokerErrorKind = "unreachable" | "login" | "vhost" | "tls" | "refused";
 
-/** No broker would take us, or one refused what we asked of it. The message says what to mend. */
+/** No broker would take us, or one refused what we asked of it. The message says what to fix. */
 export class BrokerError extends MessagingError {
   constructor(
     readonly kind: BrokerErrorKind,
@@ -39,7 +38,7 @@ export class LinkLost extends MessagingError {}
 /** Our configuration asks for other exchange or queue flags than those in use. */
 export class FlagMismatch extends MessagingError {
   constructor(
-    /** The option of `[oslo_messaging_rabbit]` to mend. */
+    /** The option of `[oslo_messaging_rabbit]` to change. */
     readonly option: string,
     message: string,
   ) {

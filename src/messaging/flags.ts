@@ -48,7 +48,7 @@ export async function serverUsesStreams(
   }
 }
 
-/** Turns the broker's complaint about a flag into the option to mend. Any other error is returned as it is. */
+/** Turns the broker's complaint about a flag into the option to change. Any other error is returned as it is. */
 export function explainRefusal(error: unknown, settings: MessagingSettings): unknown {
   const complaint = /inequivalent arg '([^']+)' for (exchange|queue) '([^']+)'/;
   const [, flag, kind, name] = (error instanceof Refusal && complaint.exec(error.message)) || [];

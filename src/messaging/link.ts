@@ -1,7 +1,7 @@
 // The life of one connection. It is alive until the first sign of a gap, and from then on nothing waits for it.
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Channel, ConfirmChannel, ConsumeMessage, Options } from "amqplib";
-import type { Log } from "../log/log.js";
+import type { Log } from "../util/log.js";
 import { codeOf, messageOf } from "../util/errors.js";
 import type { Connection } from "./connect.js";
 import { BrokerError, LinkLost, MessagingError } from "./errors.js";

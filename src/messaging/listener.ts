@@ -2,7 +2,7 @@
 // So no backlog can pass for news, and a table sent to this host keeps its place among the fanouts that amend it.
 import type { Channel, ConsumeMessage } from "amqplib";
 import type { MessagingSettings } from "../config/settings.js";
-import type { Log } from "../log/log.js";
+import type { Log } from "../util/log.js";
 import { messageOf } from "../util/errors.js";
 import { BadMessage, type Cast, decodeCast, encodeRequest, newId, TooLarge } from "./envelope.js";
 import { NoServer } from "./errors.js";

@@ -1,6 +1,6 @@
 // oslo.messaging on RabbitMQ, from the client's side. docs/messaging.md describes what it does on the broker.
 import type { MessagingSettings } from "../config/settings.js";
-import type { Log } from "../log/log.js";
+import type { Log } from "../util/log.js";
 import { Caller } from "./caller.js";
 import { connectToAny } from "./connect.js";
 import { encodeRequest } from "./envelope.js";

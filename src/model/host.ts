@@ -1,12 +1,11 @@
 // The host as it should be: all that the pipeline compiles.
 import type { Settings } from "../config/settings.js";
-import type { Cloud, LeftOut } from "./cloud.js";
-import type { FdbTable } from "./fdb.js";
+import type { Resources, LeftOut } from "./resources.js";
 import type { AddressPair, FixedIp, Segment, TunnelType } from "./objects.js";
 import { remembered } from "./same.js";
-import type { Curtailed } from "./share.js";
+import type { Curtailed } from "./filter-limits.js";
 import type { SwitchView } from "./switch.js";
-import type { Ip, Mac, Uuid } from "./values.js";
+import type { Mac, Uuid } from "./values.js";
 
 export type LocalSegment = Exclude<Segment, { type: "other" }>;
 export type TunnelSegment = Extract<Segment, { type: TunnelType }>;
@@ -28,7 +27,7 @@ export type Role =
   | "standby";
 
 /** All that one port's flows depend on, apart from its network's local VLAN. */
-export interface Wiring {
+export interface PortConfig {
   readonly portId: Uuid;
   /** `NO_DEVICE` on the target of a migration, until the hypervisor has made the tap. */
   readonly ofport: number;
@@ -48,12 +47,15 @@ export interface Wiring {
   readonly leftOut?: readonly LeftOut[];
 }
 
-/** One segment of a network, on this host. */
-export interface LocalNetwork {
+/** The local VLAN of one segment of a network. */
+export interface VlanMapping {
   readonly networkId: Uuid;
   readonly segment: LocalSegment;
   readonly localVlan: number;
-  readonly ports: readonly Wiring[];
+}
+
+export interface LocalNetwork extends VlanMapping {
+  readonly ports: readonly PortConfig[];
 }
 
 export type HostSettings = Pick<Settings, "host" | "bridges" | "tunnels" | "firewall" | "distributedRouting">;
@@ -61,22 +63,12 @@ export type HostSettings = Pick<Settings, "host" | "bridges" | "tunnels" | "fire
 export interface Host {
   readonly settings: HostSettings;
   readonly view: SwitchView;
-  readonly cloud: Cloud;
+  readonly resources: Resources;
   readonly networks: readonly LocalNetwork[];
-  /** For each tunnel network, by `tunnelKey`: who is behind which endpoint. */
-  readonly remotes: ReadonlyMap<string, FdbTable>;
-  /** The endpoints that need a tunnel port. */
-  readonly peers: ReadonlyMap<TunnelType, ReadonlySet<Ip>>;
-  /** Whether `peers` is the server's word for every network, so that other tunnel ports can go. */
-  readonly peersComplete: boolean;
 }
 
 export function isTunnel(segment: Segment): segment is TunnelSegment {
   return segment.type === "vxlan" || segment.type === "gre" || segment.type === "geneve";
-}
-
-export function tunnelKey(segment: TunnelSegment): string {
-  return `${segment.type}/${segment.segmentationId}`;
 }
 
 export function describeSegment(segment: LocalSegment): string {
@@ -86,7 +78,7 @@ export function describeSegment(segment: LocalSegment): string {
 
 /** Ports with equal keys share a local VLAN. */
 export const networkKey = remembered(
-  ({ networkId, segment }: Pick<Wiring, "networkId" | "segment">): string =>
+  ({ networkId, segment }: Pick<PortConfig, "networkId" | "segment">): string =>
     `${networkId} (${describeSegment(segment)})`,
 );
 
@@ -94,12 +86,16 @@ export const networkKey = remembered(
 export const NO_DEVICE = -1;
 
 /** A port without one has its network and its groups on the switch, and no flow of its own. */
-export function hasDevice({ ofport }: Wiring): boolean {
+export function hasDevice({ ofport }: PortConfig): boolean {
   return ofport !== NO_DEVICE;
 }
 
-export function isFiltered(port: Wiring): boolean {
+export function isFiltered(port: PortConfig): boolean {
   return port.protection === "stateful" || port.protection === "stateless";
+}
+
+export function macsOf({ mac, addressPairs }: PortConfig): Mac[] {
+  return [...new Set([mac, ...addressPairs.map((pair) => pair.mac)])];
 }
 
 /** Router, DHCP and other ports of Neutron's own agents. */

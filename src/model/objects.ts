@@ -3,7 +3,8 @@ import type { Cidr, Family, Ip, Mac, Uuid } from "./values.js";
 
 export const TUNNEL_TYPES = ["vxlan", "gre", "geneve"] as const;
 export type TunnelType = (typeof TUNNEL_TYPES)[number];
-export type Direction = "ingress" | "egress";
+export const DIRECTIONS = ["ingress", "egress"] as const;
+export type Direction = (typeof DIRECTIONS)[number];
 
 export type Segment =
   | { readonly type: "local" }
@@ -27,7 +28,7 @@ export interface Binding {
 }
 
 /** A distributed router's port has one of these for each host that it is on. */
-export interface DistributedBinding {
+interface DistributedBinding {
   readonly host: string;
   readonly status: string;
   readonly vifType: string;

@@ -31,7 +31,7 @@ export interface PortRow {
   readonly interfaces: readonly InterfaceRow[];
 }
 
-export interface ControllerRow {
+interface ControllerRow {
   readonly uuid: string;
   readonly target: string;
 }
@@ -51,7 +51,7 @@ export interface BridgeRow {
   readonly ports: ReadonlyMap<string, PortRow>;
 }
 
-export interface QueueRow {
+interface QueueRow {
   readonly uuid: string;
   readonly otherConfig: StringMap;
   readonly externalIds: StringMap;

@@ -113,11 +113,6 @@ export function hostCidr(ip: Ip): Cidr {
   return `${ip}/${width(ip)}` as Cidr;
 }
 
-/** The one address of a /32 or /128. */
-export function soleAddress(cidr: Cidr): Ip | undefined {
-  return cidr.endsWith(`/${width(cidr)}`) ? (cidr.slice(0, cidr.indexOf("/")) as Ip) : undefined;
-}
-
 export function isEverywhere(cidr: Cidr): boolean {
   return cidr.endsWith("/0");
 }

@@ -1,4 +1,4 @@
-// The ports of br-int, as pluggers and Neutron's conventions describe them.
+// The ports of br-int, as os-vif and Neutron's conventions describe them.
 import type { Segment } from "./objects.js";
 import { TUNNEL_TYPES } from "./objects.js";
 import type { BridgeRow, Guard, InterfaceRow, PortRow } from "./switch.js";
@@ -7,7 +7,7 @@ import { parseUuid, type Uuid } from "./values.js";
 export const DEAD_VLAN = 4095;
 export const OFPORT_LOCAL = 65534;
 
-/** Keys of Interface.external_ids. */
+/** Keys of external_ids: the last is br-int's, and the others are an Interface's. */
 export const Key = {
   id: "iface-id",
   version: "iface-id-ver",
@@ -15,6 +15,7 @@ export const Key = {
   installedAt: "holdfast-installed-ts",
   installedVersion: "holdfast-installed-ver",
   reported: "holdfast-reported",
+  portChecksum: "holdfast-ports",
 } as const;
 
 /** An interface with an `iface-id`: a Neutron port, or something that claims to be one. */

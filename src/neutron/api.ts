@@ -1,16 +1,14 @@
 // The calls that the agent makes to neutron-server.
 import * as z from "zod";
-import { type Answer, lastGood } from "../model/cloud.js";
-import type { Port, TunnelType } from "../model/objects.js";
-import type { Ip, Uuid } from "../model/values.js";
-import { isDistributed } from "../model/wiring.js";
-import { ip, uuid } from "./decode/check.js";
+import { type Answer, lastGood } from "../model/resources.js";
+import type { Port } from "../model/objects.js";
+import type { Uuid } from "../model/values.js";
+import { isDistributed } from "../model/decision.js";
+import { uuid } from "./decode/check.js";
 import { decodePort } from "./decode/port.js";
 import { type Primitive, primitive } from "./decode/primitive.js";
-import { type Call, createCall, PLUGIN_TOPIC, type RpcMethod, type Send } from "./rpc.js";
+import { type Call, createCall, PLUGIN_TOPIC, type ReadCall, type RpcMethod, type Send } from "./rpc.js";
 import { OBJECT_VERSIONS, type ObjectType } from "./versions.js";
-
-export { BadReply, type Call, isRpcFailure, orFailure, PLUGIN_TOPIC, type RpcMethod } from "./rpc.js";
 
 /** Keys are ANDed, and the values of each are ORed. */
 export type Filter = Readonly<Record<string, readonly string[]>>;
@@ -24,16 +22,10 @@ export interface DeviceUpdate {
   readonly on?: string;
 }
 
-/** Each call rejects with an error that `isRpcFailure` recognises, unless the fault is ours. */
-export interface NeutronApi {
+/** The calls that change nothing on the server. Each rejects with a `MessagingError`, unless the fault is ours. */
+export interface NeutronReader {
   /** Calls a method that a feature declares for itself. */
-  readonly call: Call;
-  /** The server takes the ups first. A port that is not in `failed` may still be unknown to it. */
-  updateDevices(update: DeviceUpdate): Promise<{ failed: readonly Uuid[] }>;
-  /** Registers this host's endpoint, and returns the other hosts'. */
-  tunnelSync(type: TunnelType, localIp: Ip): Promise<readonly Ip[]>;
-  /** The same, by host. */
-  tunnelEndpoints(type: TunnelType, localIp: Ip): Promise<ReadonlyMap<string, Ip>>;
+  readonly read: ReadCall;
   /** Has an answer for each id. */
   pullPorts(ids: Iterable<Uuid>): Promise<ReadonlyMap<Uuid, Answer<Port>>>;
   /** The network's readable ports. One of `known` that is still at the server's revision is not pulled again. */
@@ -46,6 +38,12 @@ export interface NeutronApi {
   pullOwnVersion(type: ObjectType, filter: Filter): Promise<readonly Primitive[]>;
   /** Like `pullObjects`, but in the server's own version and without child objects: a quarter of the bytes. */
   listObjects(type: ObjectType, filter: Filter, onOverdue?: () => void): Promise<readonly Primitive[]>;
+}
+
+export interface NeutronApi extends NeutronReader {
+  readonly call: Call;
+  /** The server takes the ups first. A port that is not in `failed` may still be unknown to it. */
+  updateDevices(update: DeviceUpdate): Promise<{ failed: readonly Uuid[] }>;
 }
 
 /** A reply is read in one turn, which heartbeats wait for, at about half a millisecond a port. */
@@ -80,16 +78,6 @@ const updateDeviceList: RpcMethod<
   version: "1.9",
   slow: true,
   reply: z.object({ failed_devices_up: z.array(uuid), failed_devices_down: z.array(uuid) }),
-};
-
-const tunnelSync: RpcMethod<
-  { tunnel_ip: Ip; tunnel_type: TunnelType; host: string },
-  { tunnels: { ip_address: Ip; host?: string | null }[] }
-> = {
-  topic: PLUGIN_TOPIC,
-  name: "tunnel_sync",
-  version: "1.4",
-  reply: z.object({ tunnels: z.array(z.object({ ip_address: ip, host: z.string().nullish() })) }),
 };
 
 const getPortsByVnicTypeAndHost: RpcMethod<{ vnic_type: string; host: string }, { id: Uuid; status: string }[]> = {
@@ -129,6 +117,7 @@ export function createApi(host: string, send: Send): NeutronApi {
 
   return {
     call,
+    read: call,
     pullPorts,
     listObjects,
     pullOwnVersion: (type, filter) => pull(type, null, filter),
@@ -155,16 +144,6 @@ export function createApi(host: string, send: Send): NeutronApi {
         refresh_tunnels: refreshTunnels,
       });
       return { failed: [...reply.failed_devices_up, ...reply.failed_devices_down] };
-    },
-
-    async tunnelSync(type, localIp) {
-      const { tunnels } = await call(tunnelSync, { tunnel_ip: localIp, tunnel_type: type, host });
-      return tunnels.map((tunnel) => tunnel.ip_address).filter((peer) => peer !== localIp);
-    },
-
-    async tunnelEndpoints(type, localIp) {
-      const { tunnels } = await call(tunnelSync, { tunnel_ip: localIp, tunnel_type: type, host });
-      return new Map(tunnels.flatMap((it) => (it.host && it.ip_address !== localIp ? [[it.host, it.ip_address]] : [])));
     },
 
     async portsOnHost() {

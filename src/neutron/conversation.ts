@@ -1,19 +1,20 @@
 // All that is said on one session: probe, listen, report, and then keep an eye on the server.
 import type { Settings } from "../config/settings.js";
-import type { Log } from "../log/log.js";
+import type { Log } from "../util/log.js";
 import { CallTimeout, LinkLost, type Message, type Session, type Subscription } from "../messaging/session.js";
 import { pause } from "../util/backoff.js";
+import { orFailure, Retryable } from "../util/errors.js";
 import { createApi, type NeutronApi } from "./api.js";
 import { Calls } from "./calls.js";
 import { awaitServer, probe, PROBE_EVERY_MS, SILENT } from "./probe.js";
 import { refuseOldServer } from "./release.js";
 import type { ReportClock } from "./report-clock.js";
 import { type AgentState, buildReport, reportState } from "./report.js";
-import { isRpcFailure, orFailure, PLUGIN_TOPIC, type Send } from "./rpc.js";
+import { PLUGIN_TOPIC, type Send } from "./rpc.js";
 import { VersionCheck } from "./version-check.js";
 import { BRIDGING_SLACK_MS, type ObjectType, VERSION_CACHE_MS } from "./versions.js";
 
-export interface Speaker {
+export interface ConversationHooks {
   readonly types: readonly ObjectType[];
   readonly subscriptions: readonly Subscription[];
   readonly clock: ReportClock;
@@ -48,10 +49,10 @@ export class Conversation {
   private readonly calls: Calls;
   private readonly versions: VersionCheck;
   private readonly api: NeutronApi;
-  /** A spell of work. It is aborted, with the reason, when the server stops answering. */
-  private spell = new AbortController();
+  /** Lasts while the server answers. It is aborted, with the reason, when the server stops answering. */
+  private period = new AbortController();
   private readonly over = new AbortController();
-  /** The server has taken a report in this spell. */
+  /** The server has taken a report since it began to answer. */
   private ready = false;
   /** Pushes may have been missed since everything was last pulled. */
   private missed = true;
@@ -64,10 +65,10 @@ export class Conversation {
     private readonly session: Session,
     private readonly settings: Settings,
     private readonly log: Log,
-    private readonly speaker: Speaker,
+    private readonly hooks: ConversationHooks,
   ) {
     this.calls = new Calls(session, settings.messaging);
-    this.versions = new VersionCheck(speaker.types);
+    this.versions = new VersionCheck(hooks.types);
     this.api = createApi(settings.host, this.send);
   }
 
@@ -83,7 +84,7 @@ export class Conversation {
     const onStop = (): void => over.abort(new LinkLost("the agent is stopping"));
     const ended = new Promise<Error>((resolve) => {
       over.signal.addEventListener("abort", () => {
-        this.spell.abort();
+        this.period.abort();
         this.versionWait?.abort();
         resolve(over.signal.reason as Error);
       });
@@ -98,8 +99,8 @@ export class Conversation {
   }
 
   /** Has everything pulled again, now or as soon as the link is ready. */
-  doubt(): void {
-    if (this.ready) this.speaker.onReady(true);
+  invalidate(): void {
+    if (this.ready) this.hooks.onReady(true);
     else this.missed = true;
   }
 
@@ -107,7 +108,7 @@ export class Conversation {
     const isOver = (): boolean => over.aborted;
     const wait = (reason?: string): void => {
       this.ready = false;
-      if (!isOver()) this.speaker.onWaiting(reason);
+      if (!isOver()) this.hooks.onWaiting(reason);
     };
     const serverAnswers = (): Promise<void> =>
       awaitServer(this.api.call, over, wait, () => probeEveryMs(this.calls.waits[0]));
@@ -115,21 +116,16 @@ export class Conversation {
     await serverAnswers();
     if (!isOver()) await refuseOldServer(this.api.call);
     if (isOver()) return;
-    await this.session.listen(
-      this.speaker.subscriptions,
-      this.speaker.onMessage,
-      PLUGIN_TOPIC,
-      this.speaker.onTooLarge,
-    );
+    await this.session.listen(this.hooks.subscriptions, this.hooks.onMessage, PLUGIN_TOPIC, this.hooks.onTooLarge);
     void pause(BRIDGING_SLACK_MS, over).then(() => (this.bridged = false));
     while (!isOver()) {
-      const spell = (this.spell = new AbortController());
-      void this.watch(spell);
-      void this.heartbeat(spell);
-      await new Promise((resolve) => spell.signal.addEventListener("abort", resolve));
+      const period = (this.period = new AbortController());
+      void this.watch(period);
+      void this.heartbeat(period);
+      await new Promise((resolve) => period.signal.addEventListener("abort", resolve));
       if (isOver()) return;
-      wait(String(spell.signal.reason));
-      if (spell.signal.reason !== SILENT) {
+      wait(String(period.signal.reason));
+      if (period.signal.reason !== SILENT) {
         this.missed = true;
         // A server that answers probes and fails all else must not be asked in a tight loop.
         await pause(TICK_MS, over);
@@ -138,94 +134,94 @@ export class Conversation {
     }
   }
 
-  /** Ends the spell when calls are waiting and nothing has been answered for some seconds, not even two probes. */
-  private async watch(spell: AbortController): Promise<void> {
+  /** Counts the server as gone when calls wait and nothing, not even two probes, is answered for some seconds. */
+  private async watch(period: AbortController): Promise<void> {
     let replies = this.calls.replies;
     let unanswered = 0;
     let idle = 0;
     let probeAt = 0;
     for (;;) {
-      await pause(TICK_MS, spell.signal);
-      if (spell.signal.aborted) return;
+      await pause(TICK_MS, period.signal);
+      if (period.signal.aborted) return;
       const heard = replies !== this.calls.replies;
       replies = this.calls.replies;
       idle = heard ? 0 : idle + 1;
       unanswered = heard || !this.calls.waiting ? 0 : unanswered + 1;
       if (unanswered <= 1) probeAt = Math.round(probeEveryMs(this.calls.waits.at(-1)) / TICK_MS);
-      if (unanswered >= probeAt + GONE_AFTER) spell.abort(SILENT);
+      if (unanswered >= probeAt + GONE_AFTER) period.abort(SILENT);
       // The broker deals probes out in turn, so the second misses a worker that is busy with one long call.
       else if (unanswered === probeAt || unanswered === probeAt + GONE_AFTER / 2 || idle === IDLE_PROBE) {
-        void this.inquire(spell);
+        void this.inquire(period);
       }
     }
   }
 
   /** A server that restarts quickly answers the probe late, and never the calls that it died with. */
-  private async inquire(spell: AbortController): Promise<void> {
+  private async inquire(period: AbortController): Promise<void> {
     const [asked, stillWaiting] = [performance.now(), this.calls.stillWaiting()];
     const reason = await probe(this.api.call, (GONE_AFTER + 2) * TICK_MS);
-    if (reason !== undefined && reason !== SILENT) spell.abort(reason);
+    if (reason !== undefined && reason !== SILENT) period.abort(reason);
     if (reason !== undefined || performance.now() - asked < TICK_MS / 4 || !stillWaiting()) return;
-    const state = this.speaker.agentState();
-    if (state === undefined || spell.signal.aborted || asked < this.askRestartAfter) return;
+    const state = this.hooks.agentState();
+    if (state === undefined || period.signal.aborted || asked < this.askRestartAfter) return;
     this.askRestartAfter = asked + ASK_RESTART_EVERY_MS;
-    await this.report(spell, state, { backdated: true });
+    await this.report(period, state, { backdated: true });
   }
 
   /** The first report makes the link ready: l2population needs our tunnel address before it hears of any port. */
-  private async heartbeat(spell: AbortController): Promise<void> {
+  private async heartbeat(period: AbortController): Promise<void> {
     const intervalMs = this.settings.reportIntervalSeconds * 1000;
     let out = 0;
-    while (!spell.signal.aborted) {
-      const state = this.speaker.agentState();
+    while (!period.signal.aborted) {
+      const state = this.hooks.agentState();
       if (state === undefined && !this.ready)
-        this.speaker.onWaiting("Open vSwitch does not answer, so no report is sent");
+        this.hooks.onWaiting("Open vSwitch does not answer, so no report is sent");
       if (state === undefined || out === HEARTBEATS_OUT) {
-        await pause(TICK_MS / 4, spell.signal);
+        await pause(TICK_MS / 4, period.signal);
         continue;
       }
       out++;
       // Not awaited: a slow reply must not make the next heartbeat late.
-      void this.report(spell, state, { backdated: !this.ready }).then(() => out--);
+      void this.report(period, state, { backdated: !this.ready }).then(() => out--);
       if (intervalMs === 0) return;
-      await pause(intervalMs, spell.signal);
+      await pause(intervalMs, period.signal);
     }
   }
 
   /** One that is backdated also asks whether the server has restarted, since it is then dropped. */
   private async report(
-    spell: AbortController,
+    period: AbortController,
     state: AgentState,
     { backdated }: { backdated: boolean },
   ): Promise<void> {
-    const { clock } = this.speaker;
+    const { clock } = this.hooks;
     const { earliest } = clock;
-    const types = this.missed ? this.speaker.types : undefined;
+    const types = this.missed ? this.hooks.types : undefined;
     const at = backdated && earliest !== undefined ? earliest : clock.now();
     const args = buildReport(this.settings, state, {
-      starting: at !== earliest && this.speaker.isStarting(),
+      starting: at !== earliest && this.hooks.isStarting(),
       types,
       at,
     });
     const status = await orFailure(this.api.call(reportState, args));
     if (status === "new" || status === "revived") this.missed = true;
-    if (spell.signal.aborted) return;
-    if (isRpcFailure(status)) {
-      spell.abort(status instanceof CallTimeout ? SILENT : `report_state failed: ${status.message}`);
+    if (period.signal.aborted) return;
+    if (status instanceof Retryable) {
+      period.abort(status instanceof CallTimeout ? SILENT : `report_state failed: ${status.message}`);
     } else if (status === null) {
-      if (this.dropped(spell, state, at, earliest)) await this.report(spell, state, { backdated: false });
+      if (this.dropped(period, state, at, earliest)) await this.report(period, state, { backdated: false });
     } else {
       clock.accepted(at);
       if (status === "revived" && this.ready) this.log.warn("neutron-server had taken this agent for dead");
       // Somebody has deleted the agent's row, and our versions with it.
-      if (status === "new" && types === undefined) await this.report(spell, state, { backdated: false });
+      if (status === "new" && types === undefined) await this.report(period, state, { backdated: false });
       else this.taken();
     }
   }
 
   /** Finds out why a report was dropped. Returns whether to send another at once. */
-  private dropped(spell: AbortController, state: AgentState, at: number, earliest: number | undefined): boolean {
-    const { clock } = this.speaker;
+  private dropped(period: AbortController, state: AgentState, at: number, earliest: number | undefined): boolean {
+    const { clock } = this.hooks;
     if (at !== earliest && clock.undoStep()) {
       const seconds = Math.round(clock.aheadMs / 1000);
       this.log.warn(
@@ -235,7 +231,7 @@ export class Conversation {
     }
     if (earliest === undefined) {
       clock.lead();
-      spell.abort(
+      period.abort(
         "neutron-server drops our reports as older than itself, so they are dated ahead: check this host's clock",
       );
       return false;
@@ -245,13 +241,13 @@ export class Conversation {
     clock.earliest = undefined;
     this.missed = true;
     void this.calls.writeOff(this.over.signal, (ageMs) => this.startedWithin(ageMs, state, earliest));
-    if (this.ready) spell.abort("neutron-server has restarted");
+    if (this.ready) period.abort("neutron-server has restarted");
     return !this.ready;
   }
 
   /** It is known to have started after `earliest`, but that restart may be weeks old. */
   private async startedWithin(ms: number, state: AgentState, earliest: number): Promise<boolean> {
-    const at = this.speaker.clock.now() - ms - CLOCK_SKEW_MS;
+    const at = this.hooks.clock.now() - ms - CLOCK_SKEW_MS;
     if (at <= earliest) return true;
     const report = buildReport(this.settings, state, { starting: false, at });
     return (await orFailure(this.api.call(reportState, report))) === null;
@@ -261,7 +257,7 @@ export class Conversation {
     const { ready, missed } = this;
     [this.ready, this.missed] = [true, false];
     if (missed) void this.checkVersions(this.bridged);
-    if (missed || !ready) this.speaker.onReady(missed);
+    if (missed || !ready) this.hooks.onReady(missed);
   }
 
   private async checkVersions(heardLater: boolean): Promise<void> {
@@ -271,6 +267,6 @@ export class Conversation {
     await pause(VERSION_CACHE_MS, signal);
     if (isOver() || !(await this.versions.mayHaveMissedPushes(this.api, heardLater)) || isOver()) return;
     this.log.info("neutron-server took a minute to publish our object versions, so pushes may have been missed");
-    this.doubt();
+    this.invalidate();
   }
 }

@@ -1,25 +1,18 @@
 // The agent's standing connection to neutron-server. It never gives up, and says why it is not ready.
 import { EventEmitter } from "node:events";
 import type { Settings } from "../config/settings.js";
-import type { Log } from "../log/log.js";
+import type { Log } from "../util/log.js";
 import { LinkLost, type Message, openSession, type Session, type Subscription } from "../messaging/session.js";
-import type { Notice } from "../model/notices.js";
 import { Backoff, pause } from "../util/backoff.js";
-import { messageOf } from "../util/errors.js";
-import { createApi, type NeutronApi } from "./api.js";
+import { createApi, type NeutronApi, type NeutronReader } from "./api.js";
 import { Conversation } from "./conversation.js";
-import { decodeNotices } from "./decode/notices.js";
+import { messageOf, orFailure, Retryable } from "../util/errors.js";
 import { decodePush, type Push } from "./decode/push.js";
 import { ServerTooOld } from "./release.js";
 import { ReportClock } from "./report-clock.js";
 import type { AgentState } from "./report.js";
-import { isRpcFailure, orFailure } from "./rpc.js";
-import { L2POPULATION_TOPIC, noticeSubscriptions, objectTypesFor, pushSubscriptions } from "./topics.js";
+import { pushSubscriptions } from "./topics.js";
 import type { ObjectType } from "./versions.js";
-
-export type { Push } from "./decode/push.js";
-export { probeServer, withServer } from "./probe.js";
-export type { AgentState } from "./report.js";
 
 export interface LinkState {
   readonly kind: "connecting" | "probing" | "ready";
@@ -34,24 +27,35 @@ export interface LinkEvents {
   /** The link goes on trying, and reports nothing. */
   refused: [ServerTooOld];
   push: [Push];
-  notice: [Notice];
 }
 
-/** The server sends one of each at a time, or a trunk's subports. Each may cost as much as the host has rules or peers. */
+/** neutron-server as the agent uses it. */
+export interface Server extends EventEmitter<LinkEvents> {
+  readonly state: LinkState;
+  readonly reader: NeutronReader;
+  /** Absent in a dry run, which must change nothing on the server. */
+  readonly api?: NeutronApi;
+  /** Call this and `subscribeToObjects` before `start`. */
+  subscribe(subscription: Subscription, handle: (message: Message) => void): void;
+  /** Objects of this type then arrive as `push` events. */
+  subscribeToObjects(type: ObjectType): void;
+  start(): void;
+  stop(): Promise<void>;
+  /** The host is wired, so reports no longer say that the agent is starting. */
+  synced(): void;
+  /** Resolves once each message that the server has sent to this host on the topic has been handled. */
+  flush(topic: string): Promise<void>;
+}
+
+/** The server pushes one object at a time, or all of a trunk's subports. Each may cost as much as the host has rules. */
 const MOST_OBJECTS = 100;
 const MOST_SUBPORTS = 4094;
-const MOST_NOTICES = 100;
-const MOST_REMOVED_ENTRIES = 10_000;
-const MAKE_UP_EVERY_MS = 60_000;
+const PULL_FOR_SKIPPED_MS = 60_000;
 
-function removedBy(notice: Notice): number {
-  if (notice.kind === "fdb-change") return notice.before.length;
-  return notice.kind === "fdb-remove" ? notice.peers.reduce((sum, { entries }) => sum + 1 + entries.length, 0) : 0;
-}
-
-export class ServerLink extends EventEmitter<LinkEvents> {
+export class ServerLink extends EventEmitter<LinkEvents> implements Server {
   /** Its calls fail at once while there is no session. */
   readonly api: NeutronApi;
+  readonly reader: NeutronReader;
   state: LinkState = { kind: "connecting" };
 
   private readonly types: ObjectType[] = [];
@@ -67,7 +71,7 @@ export class ServerLink extends EventEmitter<LinkEvents> {
   private starting = true;
   /** How many messages have been skipped since everything was last pulled for that reason. */
   private skipped = 0;
-  private makingUp = false;
+  private pullingForSkipped = false;
 
   constructor(
     private readonly settings: Settings,
@@ -77,23 +81,18 @@ export class ServerLink extends EventEmitter<LinkEvents> {
     private readonly open: typeof openSession = openSession,
   ) {
     super();
-    this.api = createApi(
+    this.api = this.reader = createApi(
       settings.host,
       (request, options) => this.current?.conversation.send(request, options) ?? this.noSession(),
     );
-    for (const type of objectTypesFor(settings)) this.subscribeToObjects(type);
-    for (const subscription of noticeSubscriptions(settings)) {
-      this.subscribe(subscription, (message) => this.onNotice(message));
-    }
+    for (const type of ["Port", "Network"] as const) this.subscribeToObjects(type);
   }
 
-  /** For a feature with a topic of its own. Call it before `start`. */
   subscribe(subscription: Subscription, handle: (message: Message) => void): void {
     if (this.running) throw new Error("subscribe before the link is started");
     this.routes.set(subscription.topic, { subscription, handle });
   }
 
-  /** Objects of this type then arrive as `push` events. Call it before `start`. */
   subscribeToObjects(type: ObjectType): void {
     if (!this.types.includes(type)) this.types.push(type);
     for (const subscription of pushSubscriptions(type)) {
@@ -111,14 +110,12 @@ export class ServerLink extends EventEmitter<LinkEvents> {
     await this.closed;
   }
 
-  /** The host is wired, so reports no longer say that the agent is starting. */
   synced(): void {
     this.starting = false;
   }
 
-  /** Resolves once each l2population table that the server has sent to this host has been emitted. */
-  flushFdb(): Promise<void> {
-    return this.current?.session.echo(L2POPULATION_TOPIC, this.settings.host) ?? this.noSession();
+  flush(topic: string): Promise<void> {
+    return this.current?.session.echo(topic, this.settings.host) ?? this.noSession();
   }
 
   private get stopped(): boolean {
@@ -133,7 +130,7 @@ export class ServerLink extends EventEmitter<LinkEvents> {
     const { signal } = this.stopping;
     while (!this.stopped) {
       const failure = await orFailure(this.open(this.settings.messaging, this.log, { signal })).then(
-        (session) => (isRpcFailure(session) ? session : this.use(session)),
+        (session) => (session instanceof Retryable ? session : this.use(session)),
         (error: unknown) => {
           if (!signal.aborted) throw error;
         },
@@ -155,7 +152,7 @@ export class ServerLink extends EventEmitter<LinkEvents> {
       agentState: this.agentState,
       isStarting: () => this.starting,
       onMessage: (message) => this.onMessage(message),
-      onTooLarge: () => void this.makeUp(),
+      onTooLarge: () => void this.pullForSkipped(),
       onWaiting: (reason) => this.setState({ kind: "probing", reason, broker }),
       onReady: (missed) => {
         this.backoff.reset();
@@ -179,11 +176,18 @@ export class ServerLink extends EventEmitter<LinkEvents> {
     this.state = state;
     if (state.kind === "ready") {
       this.logged.clear();
-      this.log.info(`neutron-server answers through the broker at ${state.broker ?? "?"}`);
+      this.log.info(`neutron-server answers through the broker at ${state.broker ?? "?"}`, {
+        event: "server",
+        answers: true,
+      });
     } else if (state.reason !== undefined && !this.logged.has(state.reason)) {
       if (this.logged.size >= 100) this.logged.clear();
       this.logged.add(state.reason);
-      this.log.warn(`waiting for the server: ${state.reason}`);
+      this.log.warn(`waiting for the server: ${state.reason}`, {
+        event: "server",
+        answers: false,
+        reason: state.reason,
+      });
     }
     this.emit("state", state);
   }
@@ -198,20 +202,20 @@ export class ServerLink extends EventEmitter<LinkEvents> {
 
   private skip({ topic }: Message, reason: string): void {
     this.log.warn(`skipped a message on ${topic}, and will pull everything instead: ${reason}`);
-    void this.makeUp();
+    void this.pullForSkipped();
   }
 
   /** Pulls everything, for a message that may have been news. Many such messages must not swamp the server. */
-  private async makeUp(): Promise<void> {
+  private async pullForSkipped(): Promise<void> {
     this.skipped++;
-    if (this.makingUp) return;
-    this.makingUp = true;
+    if (this.pullingForSkipped) return;
+    this.pullingForSkipped = true;
     while (this.skipped > 0 && !this.stopped) {
       this.skipped = 0;
-      this.current?.conversation.doubt();
-      await pause(MAKE_UP_EVERY_MS, this.stopping.signal);
+      this.current?.conversation.invalidate();
+      await pause(PULL_FOR_SKIPPED_MS, this.stopping.signal);
     }
-    this.makingUp = false;
+    this.pullingForSkipped = false;
   }
 
   private onPush(type: ObjectType, message: Message): void {
@@ -220,16 +224,5 @@ export class ServerLink extends EventEmitter<LinkEvents> {
     else if (push.value.objects.length > (type === "SubPort" ? MOST_SUBPORTS : MOST_OBJECTS)) {
       this.skip(message, "it has too many objects");
     } else this.emit("push", push.value);
-  }
-
-  private onNotice(message: Message): void {
-    const notices = decodeNotices(message, this.settings.tunnels?.localIp);
-    if (typeof notices === "string") this.log.warn(`ignored a message on ${message.topic}: ${notices}`);
-    else if (
-      notices.length > MOST_NOTICES ||
-      notices.reduce((sum, it) => sum + removedBy(it), 0) > MOST_REMOVED_ENTRIES
-    ) {
-      this.skip(message, "it has too many changes");
-    } else for (const notice of notices) this.emit("notice", notice);
   }
 }

@@ -1,13 +1,14 @@
 // Asking whether neutron-server is there. A probe makes no exchange and writes nothing.
 import * as z from "zod";
 import type { Settings } from "../config/settings.js";
-import type { Log } from "../log/log.js";
+import type { Log } from "../util/log.js";
 import { CallTimeout, NoServer, openSession, RemoteError } from "../messaging/session.js";
 import { pause } from "../util/backoff.js";
+import { orFailure, Retryable } from "../util/errors.js";
 import { createApi, type NeutronApi } from "./api.js";
 import { refuseOldServer } from "./release.js";
 import { REPORTS_TOPIC } from "./report.js";
-import { type Call, isRpcFailure, orFailure, PLUGIN_TOPIC, type RpcMethod } from "./rpc.js";
+import { type Call, PLUGIN_TOPIC, type RpcMethod } from "./rpc.js";
 
 const hasAliveNeutronServer: RpcMethod<Record<string, never>, boolean> = {
   topic: REPORTS_TOPIC,
@@ -23,7 +24,7 @@ const COMMAND_TIMEOUT_MS = 10_000;
 /** Resolves to the reason why the server is of no use, if there is one. */
 export async function probe(call: Call, timeoutMs?: number): Promise<string | undefined> {
   const alive = await orFailure(call(hasAliveNeutronServer, {}, { timeoutMs }));
-  if (!isRpcFailure(alive)) return alive ? undefined : "neutron-server cannot reach its database";
+  if (!(alive instanceof Retryable)) return alive ? undefined : "neutron-server cannot reach its database";
   if (alive instanceof CallTimeout) return SILENT;
   return alive instanceof RemoteError ? `neutron-server answers with ${alive.remoteClass}` : alive.message;
 }

@@ -12,6 +12,8 @@ export interface AgentState {
   readonly devices: number;
   readonly datapathTypes: readonly string[];
   readonly ifaceTypes: readonly string[];
+  /** What the features that are enabled report. */
+  readonly configurations?: object;
 }
 
 type Report = { agent_state: { agent_state: Readonly<Record<string, unknown>> }; time: string };
@@ -33,7 +35,7 @@ export interface ReportExtras {
 
 export function buildReport(settings: Settings, state: AgentState, extras: ReportExtras): Report {
   const { starting, types, at } = extras;
-  const { bridges, tunnels } = settings;
+  const { bridges } = settings;
   const agent = {
     agent_type: "Open vSwitch agent",
     binary: "neutron-openvswitch-agent",
@@ -48,13 +50,14 @@ export function buildReport(settings: Settings, state: AgentState, extras: Repor
       integration_bridge: bridges.integration,
       datapath_type: bridges.datapathType,
       ovs_capabilities: { datapath_types: state.datapathTypes, iface_types: state.ifaceTypes },
-      tunnel_types: tunnels?.types ?? [],
-      tunneling_ip: tunnels?.localIp ?? null,
-      l2_population: tunnels?.l2population ?? false,
-      arp_responder_enabled: tunnels?.arpResponder ?? false,
-      enable_distributed_routing: settings.distributedRouting,
-      in_distributed_mode: settings.distributedRouting,
-      extensions: settings.qos ? ["qos"] : [],
+      tunnel_types: [],
+      tunneling_ip: null,
+      l2_population: false,
+      arp_responder_enabled: false,
+      enable_distributed_routing: false,
+      in_distributed_mode: false,
+      extensions: [],
+      ...state.configurations,
       devices: state.devices,
     },
     // Placement looks for the key, whatever its value.

@@ -18,6 +18,9 @@ export interface RpcMethod<Args, Reply> {
   readonly args?: Args;
 }
 
+/** A method that changes nothing on the server. */
+export type ReadMethod<Args, Reply> = RpcMethod<Args, Reply> & { readonly readOnly: true };
+
 export type Send = (request: Request, options: CallOptions) => Promise<unknown>;
 
 export type Call = <Args extends Request["args"], Reply>(
@@ -26,24 +29,16 @@ export type Call = <Args extends Request["args"], Reply>(
   options?: Omit<CallOptions, "heartbeats">,
 ) => Promise<Reply>;
 
+export type ReadCall = <Args extends Request["args"], Reply>(
+  method: ReadMethod<Args, Reply>,
+  args: NoInfer<Args>,
+) => Promise<Reply>;
+
 /** The server answered, but not in the shape that the method promises. */
 export class BadReply extends MessagingError {}
 
 /** The call died with the server, so its time-out says nothing of the call. */
 export class ServerRestarted extends CallTimeout {}
-
-/** A failure that says nothing of the cloud: a time-out, a remote error, a lost link or a reply of the wrong shape. */
-export function isRpcFailure(error: unknown): error is MessagingError {
-  return error instanceof MessagingError;
-}
-
-/** Resolves to the failure in place of rejecting with it. An unforeseen error still rejects. */
-export function orFailure<T>(work: Promise<T>): Promise<T | MessagingError> {
-  return work.catch((error: unknown) => {
-    if (isRpcFailure(error)) return error;
-    throw error;
-  });
-}
 
 /** The checker runs out of stack when it gathers the faults of a long list. */
 function checkReply<Reply>(schema: z.ZodType<Reply>, result: unknown): Decoded<Reply> {

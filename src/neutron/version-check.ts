@@ -2,7 +2,7 @@ import type { Request } from "../messaging/session.js";
 import type { NeutronApi } from "./api.js";
 import { itemsOf, readPrimitive } from "./decode/primitive.js";
 import type { Uuid } from "../model/values.js";
-import { isRpcFailure, orFailure } from "./rpc.js";
+import { orFailure, Retryable } from "../util/errors.js";
 import { laterVersions, OBJECT_VERSIONS, type ObjectType } from "./versions.js";
 
 /** Finds out whether the server's own object versions are among those that we hear. Only an object can tell. */
@@ -26,7 +26,7 @@ export class VersionCheck {
     for (const [type, id] of [...this.samples]) {
       // It waits out a busy server, which a time-out would have asked for everything again.
       const listed = await orFailure(api.listObjects(type, { id: [id] }, () => undefined));
-      const own = isRpcFailure(listed) ? undefined : listed[0]?.version;
+      const own = listed instanceof Retryable ? undefined : listed[0]?.version;
       const heard = [OBJECT_VERSIONS[type], ...(heardLater ? laterVersions(type) : [])];
       if (own === undefined || !heard.includes(own)) return true;
     }

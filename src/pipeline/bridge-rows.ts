@@ -55,7 +55,7 @@ function bridgeEdit({ bridges }: HostSettings, name: string, row: BridgeRow | un
 }
 
 /** Makes br-int and br-tun, and claims the physical bridges, which are the operator's to make. */
-export function bridgeChanges(settings: HostSettings, view: SwitchView): RowChange[] {
+function bridgeChanges(settings: HostSettings, view: SwitchView): RowChange[] {
   const physical = new Set(settings.bridges.mappings.values());
   return bridgeNames(settings).flatMap((name): RowChange[] => {
     const row = view.bridges.get(name);

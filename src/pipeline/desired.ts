@@ -1,41 +1,51 @@
 // The flows that the switch should have. After any series of updates they equal those of a single, fresh one.
 import { same } from "../model/same.js";
-import type { Flow } from "../openflow/flow.js";
-import type { Owner, Part } from "./part.js";
+import type { Flow } from "../ovs/openflow/flow.js";
+import type { FlowSet, Owner } from "./flow-set.js";
 
 export interface OwnedFlow extends Flow {
-  readonly owner: Owner;
+  /** The name of its owner. */
+  readonly owner: string;
 }
 
 /** An owner's flows, by the item that they were compiled from. */
-type Compiled = ReadonlyMap<object, readonly OwnedFlow[]>;
+type ByItem = ReadonlyMap<object, readonly OwnedFlow[]>;
 
-interface Share {
-  part: Part;
-  flows: Compiled;
+interface CompiledFlowSet {
+  source: FlowSet;
+  flows: ByItem;
   /** The flows that the switch has accepted. */
-  lastGood: Compiled;
+  lastGood: ByItem;
   /** Whether `flows` has been cut back after a refusal, which the switch is yet to accept. */
   cutBack?: boolean;
+  /** The number of the last update that had it. */
+  update?: number;
 }
 
-const NO_FLOWS: Compiled = new Map();
-/** The one item of a part that has none. */
+const NO_FLOWS: ByItem = new Map();
+/** The one item of a flow set that has none. */
 const WHOLE = [{}];
 /** About as much work as one compilation. */
 const MOVES_PER_STEP = 20;
 
-function hasSameInputs(a: Part, b: Part): boolean {
+function hasSameInputs(a: FlowSet, b: FlowSet): boolean {
   return a.compile === b.compile && same(a.inputs, b.inputs);
 }
 
-function flowsOf({ owner, compile }: Part, inputs: readonly unknown[]): OwnedFlow[] {
+function flowsOf({ owner, compile }: FlowSet, inputs: readonly unknown[]): OwnedFlow[] {
   const flows = compile(...(inputs as never));
-  return flows.map(({ bridge, table, key, actions, purpose }) => ({ bridge, table, key, actions, purpose, owner }));
+  return flows.map(({ bridge, table, key, actions, purpose }) => ({
+    bridge,
+    table,
+    key,
+    actions,
+    purpose,
+    owner: owner.name,
+  }));
 }
 
 /** The drops, and the flows whose match the switch has accepted before. They have today's actions, which may allow less. */
-function withoutNew({ flows, lastGood }: Share): Compiled {
+function withoutNew({ flows, lastGood }: CompiledFlowSet): ByItem {
   const accepted = new Set([...lastGood.values()].flat().map(({ key }) => key));
   return new Map(
     Array.from(flows, ([item, own]) => {
@@ -82,14 +92,23 @@ export class DesiredBridge {
 }
 
 export class Desired {
-  private readonly shares = new Map<Owner, Share>();
+  private readonly sets = new Map<string, CompiledFlowSet>();
   private readonly bridges = new Map<string, DesiredBridge>();
-  private readonly unconfirmed = new Set<Share>();
-  private readonly troubles = new Map<Owner, string>();
+  private readonly unconfirmed = new Set<CompiledFlowSet>();
+  private readonly reasons = new Map<string, string>();
+  private updates = 0;
 
-  /** The owners that are set aside, and why. Each is tried again when its inputs change. */
-  get setAside(): ReadonlyMap<Owner, string> {
-    return this.troubles;
+  get owners(): Owner[] {
+    return Array.from(this.sets.values(), ({ source }) => source.owner);
+  }
+
+  ownerNamed(name: string): Owner | undefined {
+    return this.sets.get(name)?.source.owner;
+  }
+
+  /** The names of the owners that are quarantined, and why. Each is tried again when its inputs change. */
+  get quarantined(): ReadonlyMap<string, string> {
+    return this.reasons;
   }
 
   bridge(name: string): DesiredBridge {
@@ -98,93 +117,96 @@ export class Desired {
     return bridge;
   }
 
-  /** Makes `parts` the whole pipeline. */
-  update(parts: readonly Part[]): void {
-    Array.from(this.updateInSteps(parts));
+  /** Makes `flowSets` the whole pipeline. */
+  update(flowSets: readonly FlowSet[]): void {
+    Array.from(this.updateInSteps(flowSets));
   }
 
   /** The same, with a pause after each compilation. Nothing may be installed before the last. */
-  *updateInSteps(parts: readonly Part[]): Generator<void> {
-    for (const next of parts) {
-      const share = this.shares.get(next.owner);
-      if (share?.part === next) continue;
+  *updateInSteps(flowSets: readonly FlowSet[]): Generator<void> {
+    const update = ++this.updates;
+    for (const next of flowSets) {
+      const set = this.sets.get(next.owner.name) ?? { source: next, flows: NO_FLOWS, lastGood: NO_FLOWS };
+      // They would overwrite each other, and leave stale flows behind.
+      if (set.update === update) throw new TypeError(`two flow sets have the owner ${next.owner.name}`);
+      const { source, update: last } = set;
+      const unchanged = source === next || (hasSameInputs(source, next) && same(source.items, next.items));
+      if (last === undefined || !unchanged) yield* this.compile(set, next);
       // Equal inputs that are also identical are quicker to compare the next time.
-      if (share && hasSameInputs(share.part, next) && same(share.part.items, next.items)) share.part = next;
-      else yield* this.compile(next);
+      set.source = next;
+      set.update = update;
     }
-    if (this.shares.size === parts.length) return;
-    const owners = new Set(parts.map(({ owner }) => owner));
-    for (const [owner, share] of this.shares) {
-      if (owners.has(owner)) continue;
-      yield* this.replaceInSteps(share, NO_FLOWS);
-      this.shares.delete(owner);
-      this.troubles.delete(owner);
+    if (this.sets.size === flowSets.length) return;
+    for (const [owner, set] of this.sets) {
+      if (set.update === update) continue;
+      yield* this.replaceInSteps(set, NO_FLOWS);
+      this.sets.delete(owner);
+      this.reasons.delete(owner);
     }
   }
 
-  /** Takes an owner's new flows away, or all of them if even the rest were refused. What it has given up stays gone. */
-  reject(owner: Owner, reason: string): void {
-    const share = this.shares.get(owner);
-    if (share === undefined) return;
-    const rest = share.cutBack || share.flows === share.lastGood ? NO_FLOWS : withoutNew(share);
-    this.replace(share, rest);
-    share.cutBack = true;
-    this.troubles.set(owner, reason);
+  /** Quarantines an owner. It loses its new flows, or all of them if the switch has refused the rest too. */
+  reject(owner: string, reason: string): void {
+    const set = this.sets.get(owner);
+    if (set === undefined) return;
+    const rest = set.cutBack || set.flows === set.lastGood ? NO_FLOWS : withoutNew(set);
+    this.replace(set, rest);
+    set.cutBack = true;
+    this.reasons.set(owner, reason);
   }
 
-  /** Gives each owner that is set aside another try at the next update. */
+  /** Gives each quarantined owner another try at the next update. */
   retry(): void {
-    for (const owner of this.troubles.keys()) {
-      const share = this.shares.get(owner);
-      if (share) share.part = { ...share.part, inputs: [Symbol()] };
+    for (const owner of this.reasons.keys()) {
+      const set = this.sets.get(owner);
+      if (set) set.source = { ...set.source, inputs: [Symbol()] };
     }
   }
 
   /** Every bridge has accepted the flows as they are now. */
   confirm(): void {
-    for (const share of this.unconfirmed) Object.assign(share, { lastGood: share.flows, cutBack: false });
+    for (const set of this.unconfirmed) Object.assign(set, { lastGood: set.flows, cutBack: false });
     this.unconfirmed.clear();
   }
 
-  private *compile(next: Part): Generator<void> {
-    const { owner, inputs, items } = next;
-    const share = this.shares.get(owner) ?? { part: next, flows: NO_FLOWS, lastGood: NO_FLOWS };
-    // An owner that is set aside lacks some of its flows.
-    const known = items && !this.troubles.has(owner) && hasSameInputs(share.part, next) ? share.flows : NO_FLOWS;
+  private *compile(set: CompiledFlowSet, next: FlowSet): Generator<void> {
+    const [{ inputs, items }, owner] = [next, next.owner.name];
+    // An owner that is quarantined lacks some of its flows.
+    const known = items && !this.reasons.has(owner) && hasSameInputs(set.source, next) ? set.flows : NO_FLOWS;
     const compiled = new Map<object, readonly OwnedFlow[]>();
-    let trouble: string | undefined;
+    let reason: string | undefined;
     for (const item of items ?? WHOLE) {
       try {
         compiled.set(item, known.get(item) ?? flowsOf(next, items ? [...inputs, item] : inputs));
       } catch (error) {
         if (!(error instanceof RangeError)) throw error;
-        trouble ??= error.message;
+        reason ??= error.message;
       }
       if (!known.has(item)) yield;
     }
-    this.shares.set(owner, Object.assign(share, { part: next, cutBack: false }));
-    if (trouble === undefined) this.troubles.delete(owner);
-    else this.troubles.set(owner, trouble);
-    yield* this.replaceInSteps(share, trouble === undefined || items ? compiled : share.lastGood);
+    this.sets.set(owner, Object.assign(set, { cutBack: false }));
+    if (reason === undefined) this.reasons.delete(owner);
+    else this.reasons.set(owner, reason);
+    yield* this.replaceInSteps(set, reason === undefined || items ? compiled : set.lastGood);
   }
 
-  private replace(share: Share, compiled: Compiled): void {
-    Array.from(this.replaceInSteps(share, compiled));
+  private replace(set: CompiledFlowSet, compiled: ByItem): void {
+    Array.from(this.replaceInSteps(set, compiled));
   }
 
-  private *replaceInSteps(share: Share, compiled: Compiled): Generator<void> {
+  private *replaceInSteps(set: CompiledFlowSet, compiled: ByItem): Generator<void> {
     let moved = 0;
-    for (const [item, flows] of share.flows) {
+    for (const [item, flows] of set.flows) {
       if (compiled.get(item) === flows) continue;
       for (const flow of flows) this.bridge(flow.bridge).remove(flow);
       if (++moved % MOVES_PER_STEP === 0) yield;
     }
     for (const [item, flows] of compiled) {
-      if (share.flows.get(item) === flows) continue;
+      if (set.flows.get(item) === flows) continue;
       for (const flow of flows) this.bridge(flow.bridge).add(flow);
       if (++moved % MOVES_PER_STEP === 0) yield;
     }
-    share.flows = compiled;
-    this.unconfirmed.add(share);
+    set.flows = compiled;
+    this.unconfirmed.add(set);
   }
 }

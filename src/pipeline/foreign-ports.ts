@@ -1,13 +1,14 @@
 // Other people's ports on br-int: hand-tagged, third-party and LOCAL. They are switched by NORMAL, as under the Python
 // agent. Each is let in by its ofport, because a port that the agent has not seen may be an unwired guest.
 import type { Host, HostSettings, LocalNetwork } from "../model/host.js";
-import type { PortRow } from "../model/switch.js";
+import { remembered } from "../model/same.js";
+import type { BridgeRow, PortRow } from "../model/switch.js";
 import { DEAD_VLAN, OFPORT_LOCAL, vifOf } from "../model/vif.js";
-import { NORMAL, output, resubmit, set, tag, UNTAG } from "../openflow/actions.js";
-import { flowsFor, NO_VLAN_ID, type Flow } from "../openflow/flow.js";
+import { NORMAL, output, resubmit, set, tag, UNTAG } from "../ovs/openflow/actions.js";
+import { flowsFor, NO_VLAN_ID, type Flow } from "../ovs/openflow/flow.js";
 import { learnSender } from "./learning.js";
-import { part, type Part } from "./part.js";
-import type { Integration } from "./switching.js";
+import { flowSet, type FlowSet } from "./flow-set.js";
+import { patchesOf } from "./patches.js";
 import { Int, Location, Reg } from "./tables.js";
 
 export interface ForeignPort {
@@ -27,9 +28,10 @@ function isAbandonedUplink({ name, interfaces: [first] }: PortRow, { bridges }: 
   return name === bridges.patchToTunnel || (name.startsWith("int-") && first.options.peer === `phy-${name.slice(4)}`);
 }
 
-export function foreignPortsOf({ view, settings }: Host, uplinks: ReadonlySet<string>): ForeignPort[] {
+const foreignPortsOn = remembered((integration: BridgeRow, settings: HostSettings): ForeignPort[] => {
+  const uplinks = new Set(patchesOf(settings).map(({ inner }) => inner));
   const found: ForeignPort[] = [];
-  for (const row of view.bridges.get(settings.bridges.integration)?.ports.values() ?? []) {
+  for (const row of integration.ports.values()) {
     if (vifOf(row) || row.tag === DEAD_VLAN || uplinks.has(row.name) || isAbandonedUplink(row, settings)) continue;
     const mode = row.vlanMode ?? (row.tag === undefined ? "trunk" : "access");
     const trunks = row.trunks.length > 0 ? row.trunks : "all";
@@ -42,6 +44,11 @@ export function foreignPortsOf({ view, settings }: Host, uplinks: ReadonlySet<st
     });
   }
   return found;
+});
+
+export function foreignPortsOf({ view, settings }: Host): ForeignPort[] {
+  const integration = view.bridges.get(settings.bridges.integration);
+  return integration ? foreignPortsOn(integration, settings) : [];
 }
 
 /** LOCAL is a trunk of every VLAN on every host and is seldom used, so it is found by learning alone. */
@@ -51,8 +58,8 @@ export function carries({ ofports, tag, trunks }: ForeignPort, vlan: number): bo
 }
 
 /** The frames that go through the guests' filters pass NORMAL by, so it would flood the answers to them. */
-function compileAnswers(int: Integration, ofport: number, port: ForeignPort, localVlans: readonly number[]): Flow[] {
-  const flow = flowsFor(int.name, "send a port that is not Neutron's its frames");
+function compileAnswers(bridge: string, ofport: number, port: ForeignPort, localVlans: readonly number[]): Flow[] {
+  const flow = flowsFor(bridge, "send a port that is not Neutron's its frames");
   return localVlans.map((vlan) => {
     const match = { [Reg.localVlan]: vlan, [Reg.location]: ofport };
     const bare = vlan === port.tag && port.mode !== "native-tagged";
@@ -60,8 +67,8 @@ function compileAnswers(int: Integration, ofport: number, port: ForeignPort, loc
   });
 }
 
-function compileForeignPort(int: Integration, port: ForeignPort, filteredVlans: readonly number[]): Flow[] {
-  const flow = flowsFor(int.name, "let in a port that is not Neutron's");
+function compileForeignPort(bridge: string, port: ForeignPort, filteredVlans: readonly number[]): Flow[] {
+  const flow = flowsFor(bridge, "let in a port that is not Neutron's");
   const [sole, ...bonded] = port.ofports;
   // Only NORMAL can choose a member of a bond, or add the outer tag of a dot1q tunnel.
   const direct = bonded.length === 0 && port.mode !== "dot1q-tunnel" ? sole : undefined;
@@ -80,7 +87,7 @@ function compileForeignPort(int: Integration, port: ForeignPort, filteredVlans: 
       ...(port.tag === undefined ? [] : [untagged(port.tag)]),
     ];
   });
-  return direct === undefined ? flows : [...flows, ...compileAnswers(int, direct, port, filteredVlans)];
+  return direct === undefined ? flows : [...flows, ...compileAnswers(bridge, direct, port, filteredVlans)];
 }
 
 /** The Python agent applies a guest's ingress rules to a trunk's frames, and to an access port's on flat networks alone. */
@@ -89,9 +96,10 @@ function meetsFilters({ tag, trunks }: ForeignPort, { localVlan, segment }: Loca
   return trunks === "all" || trunks.includes(localVlan);
 }
 
-export function foreignPortParts({ networks }: Host, int: Integration, ports: readonly ForeignPort[]): Part[] {
-  return ports.map((port) => {
-    const vlans = networks.flatMap((network) => (meetsFilters(port, network) ? network.localVlan : []));
-    return part(`foreign-port/${port.name}`, compileForeignPort, int, port, vlans);
+export function foreignPortFlowSets(host: Host): FlowSet[] {
+  return foreignPortsOf(host).map((port) => {
+    const vlans = host.networks.flatMap((network) => (meetsFilters(port, network) ? network.localVlan : []));
+    const owner = { name: `foreign-port/${port.name}` };
+    return flowSet(owner, compileForeignPort, host.settings.bridges.integration, port, vlans);
   });
 }

@@ -1,19 +1,10 @@
 // MAC learning on br-int and br-tun, with a quota for each network. A learn action that has reached its limit also
 // refuses to move a MAC, so the sender is looked up first: a known one is learned with no limit, which adds no flow.
 import type { Host } from "../model/host.js";
-import type { Action, Quota } from "../openflow/actions.js";
-import {
-  learnFallback,
-  learnLocation,
-  learnSource,
-  learnTunnel,
-  output,
-  resubmit,
-  resubmitAsAnswer,
-  set,
-} from "../openflow/actions.js";
-import { flowsFor, VLAN_PRESENT, type Flow, type Match, type Register, type Table } from "../openflow/flow.js";
-import { Attempt, Int, Location, Reg, Tun } from "./tables.js";
+import type { Action, Quota } from "../ovs/openflow/actions.js";
+import { learnFallback, learnLocation, resubmit, resubmitAsAnswer, set } from "../ovs/openflow/actions.js";
+import { flowsFor, type Flow, type Match, type Table } from "../ovs/openflow/flow.js";
+import { Attempt, Int, Location, Reg } from "./tables.js";
 
 /** The switch counts a network's flows for each new MAC, under its one lock, so a share must stay small. */
 const FEWEST_SHARES = 25;
@@ -23,17 +14,17 @@ const SMALLEST_TABLE = 10;
 /** The rest is kept for the network's ports on this host, however many machines are outside. */
 const UPLINK_PART = 3 / 4;
 /** A refusal costs that count too, so after one no new MAC from the same place is tried for this long. */
-const REST_SECONDS = 30;
-const NEW_SENDER: Match = { [Reg.location]: 0, [Reg.attempt]: 0 };
-const KNOWN = "follow a MAC that has been learned";
-const NEW = "learn a new MAC, within the network's quota";
+export const REST_SECONDS = 30;
+export const NEW_SENDER: Match = { [Reg.location]: 0, [Reg.attempt]: 0 };
+export const KNOWN = "follow a MAC that has been learned";
+export const NEW = "learn a new MAC, within the network's quota";
 
 /** The most MACs that one network may teach a bridge. It halves in steps, so that few new networks change it. */
 export function macQuota({ settings, networks }: Host): number {
   const size = Math.max(settings.bridges.macTableSize, SMALLEST_TABLE);
-  let shares = FEWEST_SHARES;
-  while (shares < networks.length) shares *= 2;
-  return Math.max(Math.floor(size / shares), Math.min(size, SMALLEST_SHARE));
+  let sets = FEWEST_SHARES;
+  while (sets < networks.length) sets *= 2;
+  return Math.max(Math.floor(size / sets), Math.min(size, SMALLEST_SHARE));
 }
 
 /** For a frame on br-int whose local VLAN is in its register. */
@@ -42,7 +33,7 @@ export function learnSender(location: number): Action[] {
 }
 
 /** The flows that all networks share, in a table that a new sender passes twice. `then` ends each way through it. */
-function compileOutcomes(bridge: string, table: Table, rest: Action, then: readonly Action[]): Flow[] {
+export function compileOutcomes(bridge: string, table: Table, rest: Action, then: readonly Action[]): Flow[] {
   return [
     flowsFor(bridge, "the network's quota of MACs is full")(table, 6, { [Reg.attempt]: Attempt.refused }, [
       rest,
@@ -52,7 +43,7 @@ function compileOutcomes(bridge: string, table: Table, rest: Action, then: reado
   ];
 }
 
-function attempt(table: Table, ...learns: readonly Action[]): Action[] {
+export function attempt(table: Table, ...learns: readonly Action[]): Action[] {
   return [set(Reg.attempt, Attempt.over), ...learns, resubmit(table)];
 }
 
@@ -78,26 +69,5 @@ export function compileLanLearning(bridge: string, localVlan: number, quota: num
     admit(5, { [Reg.sender]: Location.uplink }, Math.ceil(quota * UPLINK_PART)),
     admit(4, {}, quota),
     flowsFor(bridge, KNOWN)(Int.learn, 2, inLan, [learn()]),
-  ];
-}
-
-/** What br-tun learns sends the frame, and so cannot be looked up. A second learned flow records each source. */
-export const FIND_TUNNEL_SENDER = resubmit(Tun.learnedSources);
-
-export function compileTunnelLearning(bridge: string, patch: number): Flow[] {
-  const rest = learnFallback(Tun.learnedSources, REST_SECONDS, ["vlan"], Attempt.over, Reg.attempt);
-  return compileOutcomes(bridge, Tun.learn, rest, [output(patch)]);
-}
-
-export function compileTunnelLanLearning(bridge: string, localVlan: number, quota: number, patch: number): Flow[] {
-  const learn = (limit?: number, result?: Register): Action[] => [
-    // An account of its own, since the switch walks over all flows of a cookie to count those of one table.
-    learnSource(Tun.learnedSources, { account: VLAN_PRESENT | localVlan, limit, result }, Reg.location),
-    learnTunnel(Tun.unicast, { account: localVlan, limit }),
-  ];
-  const inLan = { dl_vlan: localVlan };
-  return [
-    flowsFor(bridge, NEW)(Tun.learn, 4, { ...inLan, ...NEW_SENDER }, attempt(Tun.learn, ...learn(quota, Reg.attempt))),
-    flowsFor(bridge, KNOWN)(Tun.learn, 2, inLan, [...learn(), output(patch)]),
   ];
 }

@@ -1,22 +1,22 @@
 // The MACs in filtered ports' address pairs. Several ports may list one, here and on other hosts, as VRRP routers do.
 // It leads to the one that last sent from it. While that is not known, all of them get its frames.
-import { hasDevice, isFiltered, type LocalNetwork, type Wiring } from "../model/host.js";
+import { hasDevice, isFiltered, type LocalNetwork, type PortConfig } from "../model/host.js";
 import { remembered } from "../model/same.js";
 import { isGroupMac, type Mac } from "../model/values.js";
-import { clone, resubmit, set } from "../openflow/actions.js";
-import { flowsFor, type Flow } from "../openflow/flow.js";
+import { clone, resubmit, set } from "../ovs/openflow/actions.js";
+import { flowsFor, type Flow } from "../ovs/openflow/flow.js";
 import { learnSender } from "./learning.js";
-import { toUplink, type Integration, type Lan } from "./switching.js";
+import { toUplink, type Lan } from "./switching.js";
 import { Int, Location, Reg } from "./tables.js";
 
 export interface PairMac {
   readonly mac: Mac;
   /** The ports here that list it. */
-  readonly holders: readonly Pick<Wiring, "ofport" | "role">[];
+  readonly holders: readonly Pick<PortConfig, "ofport" | "role">[];
 }
 
 /** A group address leads to every port, whoever lists it. */
-export function pairMacsOf({ mac, addressPairs }: Wiring): Mac[] {
+export function pairMacsOf({ mac, addressPairs }: PortConfig): Mac[] {
   return [...new Set(addressPairs.map((pair) => pair.mac))].filter((other) => other !== mac && !isGroupMac(other));
 }
 
@@ -32,9 +32,9 @@ export const pairMacsIn = remembered(({ ports }: LocalNetwork): PairMac[] => {
   return Array.from(holders, ([mac, own]) => ({ mac, holders: own }));
 });
 
-function compilePairMac(int: Integration, lan: Lan, { mac, holders }: PairMac): Flow[] {
-  const flow = flowsFor(int.name, "send an address pair's frames to the port that last sent from its MAC");
-  const unplaced = flowsFor(int.name, "send an address pair's frames to every port that may hold its MAC");
+function compilePairMac(bridge: string, lan: Lan, { mac, holders }: PairMac): Flow[] {
+  const flow = flowsFor(bridge, "send an address pair's frames to the port that last sent from its MAC");
+  const unplaced = flowsFor(bridge, "send an address pair's frames to every port that may hold its MAC");
   const inLan = { [Reg.localVlan]: lan.localVlan };
   const toMac = { ...inLan, dl_dst: mac };
   const outward = [resubmit(Int.commit), ...toUplink(lan)];
@@ -54,6 +54,6 @@ function compilePairMac(int: Integration, lan: Lan, { mac, holders }: PairMac): 
   ];
 }
 
-export function compilePairMacs(int: Integration, lan: Lan, macs: readonly PairMac[]): Flow[] {
-  return macs.flatMap((mac) => compilePairMac(int, lan, mac));
+export function compilePairMacs(bridge: string, lan: Lan, macs: readonly PairMac[]): Flow[] {
+  return macs.flatMap((mac) => compilePairMac(bridge, lan, mac));
 }

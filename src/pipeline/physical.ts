@@ -1,8 +1,8 @@
 // The physical bridges: local VLANs become provider VLANs on the way out. The way in is br-int's.
 import type { Host, LocalSegment } from "../model/host.js";
-import { NORMAL, POP_VLAN, resubmit, setVlan } from "../openflow/actions.js";
-import { flowsFor, type Flow, type Table } from "../openflow/flow.js";
-import { part, type Part } from "./part.js";
+import { NORMAL, POP_VLAN, resubmit, setVlan } from "../ovs/openflow/actions.js";
+import { flowsFor, type Flow, type Table } from "../ovs/openflow/flow.js";
+import { flowSet, networkOwner, sharedOwner, type FlowSet } from "./flow-set.js";
 import { outerOfport, physicalPatch } from "./patches.js";
 import { Phys } from "./tables.js";
 
@@ -39,17 +39,19 @@ function compileTranslation(
   return [flow(table, 4, { in_port: patch, dl_vlan: localVlan }, [retag, NORMAL])];
 }
 
-export function physicalParts({ settings, view, networks }: Host): Part[] {
+export function physicalFlowSets({ settings, view, networks }: Host): FlowSet[] {
   const { distributedRouting } = settings;
   const table = distributedRouting ? Phys.translate : Phys.entry;
   return [...settings.bridges.mappings].flatMap(([physnet, bridge]) => {
     const patch = outerOfport(physicalPatch(bridge), view);
-    const parts = [part(`bridge/${bridge}`, compileBridge, bridge, patch, distributedRouting)];
-    for (const { networkId, localVlan, segment } of networks) {
+    const flowSets = [flowSet(sharedOwner(`bridge/${bridge}`), compileBridge, bridge, patch, distributedRouting)];
+    for (const network of networks) {
+      const { localVlan, segment } = network;
       if (patch === undefined || !("physnet" in segment) || segment.physnet !== physnet) continue;
-      const owner = `network/${networkId}/${localVlan}/uplink`;
-      parts.push(part(owner, compileTranslation, bridge, table, patch, localVlan, segment));
+      flowSets.push(
+        flowSet(networkOwner(network, "/uplink"), compileTranslation, bridge, table, patch, localVlan, segment),
+      );
     }
-    return parts;
+    return flowSets;
   });
 }

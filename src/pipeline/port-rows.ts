@@ -1,12 +1,12 @@
 // The Port row of a Neutron port, which decides what NORMAL floods to it.
-import type { LocalNetwork } from "../model/host.js";
+import type { VlanMapping } from "../model/host.js";
 import { remembered } from "../model/same.js";
 import type { MapEdit, PortRow, RowChange } from "../model/switch.js";
 import { DEAD_VLAN, guardOf, type Vif } from "../model/vif.js";
 import { differing } from "./row-edits.js";
 
 /** What the Python agent reads its local VLANs back from. */
-const recordOf = remembered(({ networkId, segment, localVlan }: LocalNetwork): MapEdit => ({
+const recordOf = remembered(({ networkId, segment, localVlan }: VlanMapping): MapEdit => ({
   net_uuid: networkId,
   network_type: segment.type,
   physical_network: "physnet" in segment ? segment.physnet : "None",
@@ -19,7 +19,7 @@ export function isTagged(row: PortRow, localVlan: number): boolean {
 }
 
 /** Makes the port an access port of its network. */
-export function tagChange(vif: Vif, network: LocalNetwork): RowChange | undefined {
+export function tagChange(vif: Vif, network: VlanMapping): RowChange | undefined {
   const otherConfig = differing(vif.row.otherConfig, recordOf(network));
   if (isTagged(vif.row, network.localVlan) && otherConfig === undefined) return undefined;
   const edit = { tag: network.localVlan, trunks: [], vlanMode: null, otherConfig };

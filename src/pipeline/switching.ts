@@ -1,18 +1,13 @@
 // Layer 2 on br-int. NORMAL floods broadcasts, but it cannot be trusted with unicast: it never sees the frames that go
 // straight to a guest's filter, so it would not learn their senders and would flood the answers to every guest.
-import type { Endpoint } from "../model/fdb.js";
-import { isFiltered, type LocalSegment, type Wiring } from "../model/host.js";
+import { isFiltered, type LocalSegment, type PortConfig } from "../model/host.js";
 import { DEAD_VLAN } from "../model/vif.js";
-import { isDistributed } from "../model/wiring.js";
-import type { Action } from "../openflow/actions.js";
-import { CT_CLEAR, NORMAL, output, outputTo, resubmit, set, tag, UNTAG } from "../openflow/actions.js";
-import { flowsFor, MULTICAST, UNTAGGED, type Flow, type Match } from "../openflow/flow.js";
+import { isDistributed } from "../model/decision.js";
+import type { Action } from "../ovs/openflow/actions.js";
+import { CT_CLEAR, NORMAL, output, outputTo, resubmit, set, tag, UNTAG } from "../ovs/openflow/actions.js";
+import { flowsFor, MULTICAST, UNTAGGED, type Flow, type Match } from "../ovs/openflow/flow.js";
 import { compileIntegrationLearning, learnSender } from "./learning.js";
 import { Int, Location, OVERRIDE, Reg } from "./tables.js";
-
-export interface Integration {
-  readonly name: string;
-}
 
 /** A network as its ports see it. */
 export interface Lan {
@@ -21,8 +16,8 @@ export interface Lan {
   readonly uplink?: number;
 }
 
-/** Who on this host may own a MAC that Neutron does not know to be theirs. */
-export interface Strangers {
+/** The ports of a network on this host that may send from a MAC that Neutron does not list for them. */
+export interface UnknownSenders {
   readonly openPorts: readonly number[];
   readonly foreignPorts: boolean;
 }
@@ -35,21 +30,21 @@ export function toUplink({ localVlan, uplink }: Lan): Action[] {
  * Whether the port's own MAC is sure to be here. One without security may hand it to another, as a bond does, and a
  * router's is on its standby hosts too, unless it is distributed.
  */
-export function ownsItsMac(port: Wiring): boolean {
+export function ownsItsMac(port: PortConfig): boolean {
   return isFiltered(port) || isDistributed(port) || (port.role === "bound" && port.protection !== "none");
 }
 
 /** An open port is found by learning, and gets the unicast that nobody is known to want. */
-export function isOpen(port: Wiring): boolean {
+export function isOpen(port: PortConfig): boolean {
   if (isFiltered(port) || isDistributed(port)) return false;
   return !ownsItsMac(port) || port.addressPairs.some(({ mac }) => mac !== port.mac);
 }
 
-export function needsLearning({ openPorts, foreignPorts }: Strangers): boolean {
+export function needsLearning({ openPorts, foreignPorts }: UnknownSenders): boolean {
   return foreignPorts || openPorts.length > 0;
 }
 
-export function compileIntegration({ name }: Integration): Flow[] {
+export function compileIntegration(name: string): Flow[] {
   const enter = flowsFor(name, "enter holdfast's tables");
   const drop = flowsFor(name, "drop what no wired port or local network sent");
   const flow = flowsFor(name, "switch by destination MAC");
@@ -77,30 +72,23 @@ function onTheWire(segment: LocalSegment, localVlan: number): Match {
   return { dl_vlan: segment.type === "vlan" ? segment.segmentationId : localVlan };
 }
 
-export function compileLan(int: Integration, lan: Lan, segment: LocalSegment, strangers: Strangers): Flow[] {
+export function compileLan(bridge: string, lan: Lan, segment: LocalSegment, senders: UnknownSenders): Flow[] {
   const { localVlan, uplink } = lan;
   const inLan = { [Reg.localVlan]: localVlan };
-  const receive = flowsFor(int.name, "take the network's frames from its uplink");
-  const send = flowsFor(int.name, "send unicast that no local port is known to own");
-  const toOpenPorts = strangers.openPorts.length > 0 ? [UNTAG, ...strangers.openPorts.map(output)] : [];
+  const receive = flowsFor(bridge, "take the network's frames from its uplink");
+  const send = flowsFor(bridge, "send unicast that no local port is known to own");
+  const toOpenPorts = senders.openPorts.length > 0 ? [UNTAG, ...senders.openPorts.map(output)] : [];
   const flows = [send(Int.unknownUnicast, 10, inLan, [...toUplink(lan), ...toOpenPorts])];
-  if (strangers.foreignPorts) flows.push(send(Int.switching, 10, inLan, [NORMAL]));
+  if (senders.foreignPorts) flows.push(send(Int.switching, 10, inLan, [NORMAL]));
   if (uplink === undefined) return flows;
 
   const enter = [tag(localVlan), set(Reg.localVlan, localVlan), resubmit(Int.fromUplink)];
   flows.push(receive(Int.classify, 100, { in_port: uplink, ...onTheWire(segment, localVlan) }, enter));
-  if (needsLearning(strangers)) {
+  if (needsLearning(senders)) {
     flows.push(
       receive(Int.fromUplink, 10, inLan, [...learnSender(Location.uplink), resubmit(Int.forward)]),
       send(Int.switching, 20, { ...inLan, [Reg.location]: Location.uplink }, toUplink(lan)),
     );
   }
   return flows;
-}
-
-/** Keeps unicast for a port that l2population has placed on another host from reaching this host's open ports. */
-export function compileRemotePorts(int: Integration, localVlan: number, { entries }: Endpoint): Flow[] {
-  const flow = flowsFor(int.name, "a port on another host");
-  const actions = [set(Reg.location, Location.uplink)];
-  return entries.map(({ mac }) => flow(Int.learned, 5, { [Reg.localVlan]: localVlan, dl_dst: mac }, actions));
 }

@@ -1,5 +1,5 @@
 // Every table and register, named once. docs/architecture.md draws the way through them.
-import type { Table } from "../openflow/flow.js";
+import type { Table } from "../ovs/openflow/flow.js";
 
 function named<Name extends string>(ids: Record<Name, number>): Record<Name, Table> {
   const tables = Object.entries<number>(ids).map(([key, id]) => {

@@ -1,3 +1,19 @@
+/** A fault of the switch, the broker or the server, which is waited out. Any other error ends the process. */
+export class Retryable extends Error {
+  override readonly name: string = this.constructor.name;
+}
+
+/** Another agent is running on this host. */
+export class AgentConflict extends Error {}
+
+/** Resolves to a `Retryable` error in place of rejecting with it. Any other error still rejects. */
+export function orFailure<T>(work: Promise<T>): Promise<T | Retryable> {
+  return work.catch((error: unknown) => {
+    if (error instanceof Retryable) return error;
+    throw error;
+  });
+}
+
 export function messageOf(error: unknown): string {
   // A failed connection to a name with several addresses has no message of its own.
   if (error instanceof AggregateError && error.message === "") return messageOf(error.errors[0]);

@@ -1,6 +1,6 @@
 // What is timed and counted, in the same way for either agent.
-import { Channel } from "../../src/openflow/channel.js";
-import { countRequest, readCount } from "../../src/openflow/messages.js";
+import { Channel } from "../../src/ovs/openflow/channel.js";
+import { countRequest, readCount } from "../../src/ovs/openflow/messages.js";
 import * as lab from "../lab/index.js";
 import { type Options, progress } from "./options.js";
 import type { Column } from "./sheet.js";

@@ -1,5 +1,5 @@
 // Somebody's port on another bridge has a name that the agent needs. A fourth host gives the need for a new tunnel.
-import { tunnelName } from "../../src/pipeline/tunnel-ports.js";
+import { tunnelName } from "../../src/features/tunnels/rows.js";
 import type { Ip } from "../../src/model/values.js";
 import * as lab from "../lab/index.js";
 import { type Fault, lasting, type Scene } from "./faults.js";

@@ -1,7 +1,7 @@
 // What each host says of itself, heard on its status socket as `holdfast status --wait` hears it.
-import { Client } from "../../src/status/client.js";
-import { Failure } from "../../src/status/protocol.js";
-import type { Status } from "../../src/status/shapes.js";
+import { Client } from "../../src/control/client.js";
+import { Failure } from "../../src/control/protocol.js";
+import type { Status } from "../../src/control/shapes.js";
 import * as lab from "../lab/index.js";
 
 /** The agent tells each change at once. Asking anew this often also finds a change that it did not announce. */

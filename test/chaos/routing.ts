@@ -1,6 +1,6 @@
 // One distributed router joins the stage's two networks on every host. Its questions cross on the second network and
 // its answers on the first. A third network comes and goes, and so do the DVR MACs of hosts elsewhere.
-import { allocateDvrMac } from "../../src/neutron/dvr.js";
+import { allocateDvrMac } from "../../src/features/dvr/rpc.js";
 import * as lab from "../lab/index.js";
 import { addInterface, asL3Agent, bindRouter, RouterCopy } from "../lab/router.js";
 import type { Changes, Feature } from "./feature.js";

@@ -1,9 +1,9 @@
 /** Puts packets through one host's switch, over connections that stay open. */
 import { readFileSync, statSync } from "node:fs";
 import { connect } from "node:net";
-import { Channel } from "../../src/openflow/channel.js";
-import { BARRIER } from "../../src/openflow/messages.js";
-import { RpcPeer } from "../../src/ovsdb/rpc.js";
+import { Channel } from "../../src/ovs/openflow/channel.js";
+import { BARRIER } from "../../src/ovs/openflow/messages.js";
+import { RpcPeer } from "../../src/ovs/ovsdb/rpc.js";
 import { type Host, type Network, parseFrame } from "../lab/index.js";
 import { type Case, CT_STATES } from "./cases.js";
 import { describeOutput, type Header, type Outputs, readTrace } from "./outputs.js";

@@ -1,6 +1,6 @@
 import { expect } from "chai";
 import type { Uuid } from "../../src/model/values.js";
-import { ruleTag } from "../../src/pipeline/security-groups.js";
+import { ruleTag } from "../../src/features/firewall/security-groups.js";
 import { ARP, ICMP, ICMPV6, packetBytes, SCTP, TCP, UDP } from "../differential/packet.js";
 import * as lab from "../lab/index.js";
 import { datagram, exchanges, frame, listen } from "../scenarios/filter/frames.js";

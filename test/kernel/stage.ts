@@ -1,4 +1,4 @@
-import { Vswitchd } from "../../src/openflow/vswitchd.js";
+import { Vswitchd } from "../../src/ovs/openflow/vswitchd.js";
 import * as lab from "../lab/index.js";
 import { KernelHost } from "../lab/kernel-host.js";
 

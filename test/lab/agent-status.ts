@@ -1,4 +1,4 @@
-import type { Status } from "../../src/status/shapes.js";
+import type { Status } from "../../src/control/shapes.js";
 import type { Host } from "./host.js";
 
 export async function statusOf(host: Host): Promise<Status> {

@@ -1,7 +1,7 @@
 /** The answers of holdfast's commands on a host. */
 import { expect } from "chai";
-import type { Plan } from "../../src/cli/render/plan.js";
-import type { Trace } from "../../src/status/shapes.js";
+import type { Plan } from "../../src/control/shapes.js";
+import type { Trace } from "../../src/control/shapes.js";
 import type { Host } from "./host.js";
 
 export async function traceOn(host: Host, ...args: (string | number)[]): Promise<Trace> {

@@ -1,6 +1,6 @@
 /** A distributed router without the L3 agent, which takes minutes to build one. The server is told what that agent tells it. */
 import * as z from "zod";
-import type { Call, RpcMethod } from "../../src/neutron/api.js";
+import type { Call, RpcMethod } from "../../src/neutron/rpc.js";
 import { withServer } from "../../src/neutron/probe.js";
 import { reportState } from "../../src/neutron/report.js";
 import { recordingLog, settingsWith } from "../unit/support/settings.js";

@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { expect } from "chai";
-import { Vswitchd } from "../../src/openflow/vswitchd.js";
+import { Vswitchd } from "../../src/ovs/openflow/vswitchd.js";
 import { Int } from "../../src/pipeline/tables.js";
 import * as lab from "../lab/index.js";
 

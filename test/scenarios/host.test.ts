@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { tunnelName } from "../../src/pipeline/tunnel-ports.js";
+import { tunnelName } from "../../src/features/tunnels/rows.js";
 import type { Ip } from "../../src/model/values.js";
 import { obtainLease, startDhcpAgent } from "../lab/dhcp-agent.js";
 import * as lab from "../lab/index.js";

@@ -1,10 +1,10 @@
 import { expect } from "chai";
 import type { Ip } from "../../src/model/values.js";
-import { ANY_LEARNED } from "../../src/openflow/actions.js";
-import { Vswitchd } from "../../src/openflow/vswitchd.js";
+import { ANY_LEARNED } from "../../src/ovs/openflow/actions.js";
+import { Vswitchd } from "../../src/ovs/openflow/vswitchd.js";
 import { Int, Tun } from "../../src/pipeline/tables.js";
-import { tunnelName } from "../../src/pipeline/tunnel-ports.js";
-import type { FlowLine } from "../../src/status/shapes.js";
+import { tunnelName } from "../../src/features/tunnels/rows.js";
+import type { FlowLine } from "../../src/control/shapes.js";
 import * as lab from "../lab/index.js";
 
 const QUOTA = 100;

@@ -1,20 +1,27 @@
-// The link and the mirror against the real server, with no switch.
+// The link and the resource cache against the real server, with no switch.
 import { isDeepStrictEqual } from "node:util";
 import { expect } from "chai";
 import { z } from "zod";
-import { lastGood } from "../../src/model/cloud.js";
-import type { Notice } from "../../src/model/notices.js";
+import { lastGood } from "../../src/model/resources.js";
+import type { Notification } from "../../src/features/tunnels/notifications.js";
 import type { Ip, Uuid } from "../../src/model/values.js";
-import { isRpcFailure, PLUGIN_TOPIC } from "../../src/neutron/api.js";
-import { probeServer, ServerLink, withServer } from "../../src/neutron/link.js";
-import { Mirror } from "../../src/neutron/mirror.js";
+import { decodeNotifications } from "../../src/features/tunnels/decode.js";
+import { qos } from "../../src/features/qos/index.js";
+import { tunnels } from "../../src/features/tunnels/index.js";
+import { L2POPULATION_TOPIC, syncTunnels } from "../../src/features/tunnels/rpc.js";
+import { ServerLink } from "../../src/neutron/link.js";
+import { probeServer, withServer } from "../../src/neutron/probe.js";
+import { PLUGIN_TOPIC } from "../../src/neutron/rpc.js";
+import { Retryable } from "../../src/util/errors.js";
+import { ALL_TYPES } from "../unit/neutron/rig.js";
+import { ResourceCache } from "../../src/neutron/cache/resource-cache.js";
 import { AmqpProxy, pushOf, type Fields, type Network, useCloud, waitFor } from "../lab/index.js";
 import { HOST, LOCAL_IP, recordingLog, settingsWith } from "../unit/support/settings.js";
 
 const PEER_IP = "198.51.100.2" as Ip;
 const idOf = ({ id }: { id: string }) => id as Uuid;
 
-describe("the link to neutron-server, and the mirror", () => {
+describe("the link to neutron-server, and the resource cache", () => {
   const cloud = useCloud();
   let here: Awaited<ReturnType<typeof join>>;
   let peer: typeof here;
@@ -26,27 +33,36 @@ describe("the link to neutron-server, and the mirror", () => {
       `[DEFAULT]\nhost = ${host}\ntransport_url = ${proxy.transportUrl}\n[ovs]\nlocal_ip = ${localIp}\n[agent]\nextensions = qos`,
     );
     const log = recordingLog();
-    const link = new ServerLink(settings, log, () => ({ devices: 0, datapathTypes: ["system"], ifaceTypes: [] }));
-    const mirror = new Mirror(host, link.api, log, { qos: true, securityGroups: true });
-    const notices: Notice[] = [];
-    link.on("push", (push) => mirror.push(push));
-    link.on("notice", (notice) => notices.push(notice));
-    link.on("ready", () => void mirror.resync());
+    const configurations = { ...tunnels.agentState!(settings), ...qos.agentState!(settings) };
+    const link = new ServerLink(settings, log, () => ({
+      devices: 0,
+      datapathTypes: ["system"],
+      ifaceTypes: [],
+      configurations,
+    }));
+    const cache = new ResourceCache(host, link.api, log, { types: ALL_TYPES });
+    const notices: Notification[] = [];
+    link.on("push", (push) => cache.push(push));
+    for (const type of ALL_TYPES) link.subscribeToObjects(type);
+    link.subscribe({ topic: L2POPULATION_TOPIC, host }, (message) => {
+      notices.push(...(decodeNotifications(message, localIp as Ip) as Notification[]));
+    });
+    link.on("ready", () => void cache.resync());
     link.start();
-    await waitFor(`${host} to be ready`, () => mirror.fresh);
-    return { proxy, settings, log, link, mirror, notices, ...mirror.cloud };
+    await waitFor(`${host} to be ready`, () => cache.fresh);
+    return { proxy, settings, log, link, cache, notices, ...cache.resources };
   }
 
   const bound = (host: string, fields: Fields = {}, on = network) =>
     cloud.port(on, { "binding:host_id": host, device_owner: "compute:nova", ...fields });
 
   async function plug(...ports: { id: string }[]) {
-    here.mirror.want(new Set(ports.map(idOf)));
-    await waitFor("the closure", () => here.mirror.complete);
+    here.cache.want(new Set(ports.map(idOf)));
+    await waitFor("the closure", () => here.cache.complete);
   }
 
   async function becomes(read: () => unknown, expected: unknown) {
-    await waitFor("the mirror", () => isDeepStrictEqual(read(), expected), { seconds: 30 }).catch(() => {});
+    await waitFor("the resource cache", () => isDeepStrictEqual(read(), expected), { seconds: 30 }).catch(() => {});
     expect(read()).to.deep.equal(expected);
   }
 
@@ -77,7 +93,7 @@ describe("the link to neutron-server, and the mirror", () => {
 
   after(async () => {
     for (const each of [here, peer]) {
-      each?.mirror.stop();
+      each?.cache.stop();
       await each?.link.stop();
     }
   });
@@ -168,12 +184,13 @@ describe("the link to neutron-server, and the mirror", () => {
   it("reports ports, and has l2population's table once the queue is flushed", async () => {
     const overlay = await cloud.network("vxlan");
     const [mine, theirs] = [await bound(HOST, {}, overlay), await bound("compute2", {}, overlay)];
-    await peer.link.api.tunnelSync("vxlan", PEER_IP);
-    expect(await here.link.api.tunnelSync("vxlan", LOCAL_IP as Ip)).to.deep.equal([PEER_IP]);
+    await syncTunnels(peer.link.api, "compute2", "vxlan", PEER_IP);
+    const endpoints = await syncTunnels(here.link.api, HOST, "vxlan", LOCAL_IP as Ip);
+    expect(endpoints).to.deep.equal([{ ip_address: PEER_IP, host: "compute2" }]);
     await peer.link.api.updateDevices({ up: [idOf(theirs)], down: [], refreshTunnels: false });
     const reply = await here.link.api.updateDevices({ up: [idOf(mine)], down: [], refreshTunnels: true });
     expect(reply.failed).to.deep.equal([]);
-    await here.link.flushFdb();
+    await here.link.flush(L2POPULATION_TOPIC);
     const fdb = {
       networkId: overlay.id,
       type: "vxlan",
@@ -223,7 +240,7 @@ describe("the link to neutron-server, and the mirror", () => {
     expect(portsOfRules(group)).to.deep.equal([1, 2]);
     here.proxy.mend();
 
-    await waitFor("the resync", () => here.link.state.kind === "ready" && here.mirror.fresh);
+    await waitFor("the resync", () => here.link.state.kind === "ready" && here.cache.fresh);
     expect(portsOfRules(group)).to.deep.equal([1]);
     expect(membersOf(group)).to.deep.equal([cidrOf(stays)]);
     expect(here.ports.get(idOf(goes))).to.deep.equal({ kind: "absent" });
@@ -235,7 +252,7 @@ describe("the link to neutron-server, and the mirror", () => {
       .that.includes(`${here.proxy.port}`);
     const unknown = { topic: PLUGIN_TOPIC, name: "no_such_method", version: "1.0", reply: z.null() };
     const failure = await withServer(here.settings, here.log, (api) => api.call(unknown, {})).catch((error) => error);
-    expect(isRpcFailure(failure)).to.equal(true);
+    expect(failure).to.be.instanceOf(Retryable);
     expect(failure.message).to.match(/^(NoSuchMethod|UnsupportedVersion)/);
     expect(here.link.state.kind).to.equal("ready");
   });
@@ -246,14 +263,14 @@ describe("the link to neutron-server, and the mirror", () => {
     const port = await cloud.port(network);
     cloud.server.service.signalAll("SIGSTOP");
     try {
-      here.mirror.want(new Set([idOf(port)]));
+      here.cache.want(new Set([idOf(port)]));
       await waitFor("the link to notice", () => here.link.state.kind === "probing");
       expect(here.link.state.reason).to.equal("neutron-server does not answer");
-      expect(here.mirror.complete).to.equal(false);
+      expect(here.cache.complete).to.equal(false);
     } finally {
       cloud.server.service.signalAll("SIGCONT");
     }
-    await waitFor("the port", () => here.link.state.kind === "ready" && here.mirror.fresh && here.mirror.complete);
+    await waitFor("the port", () => here.link.state.kind === "ready" && here.cache.fresh && here.cache.complete);
     expect(lastGood(here.ports.get(idOf(port)))?.mac).to.equal(port.mac_address);
     pushes.release();
   });

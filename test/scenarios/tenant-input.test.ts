@@ -1,13 +1,13 @@
 // Whatever the API stores is read as Neutron reads it, and no amount of it hurts another port.
 import { expect } from "chai";
 import fc from "fast-check";
-import type { Wiring } from "../../src/model/host.js";
+import type { PortConfig } from "../../src/model/host.js";
 import type { Rule } from "../../src/model/objects.js";
 import { hostCidr, parseCidr, parseMac, type Ip } from "../../src/model/values.js";
-import { flowText } from "../../src/openflow/flow.js";
-import { Ofctl } from "../../src/openflow/ofctl.js";
-import { Vswitchd } from "../../src/openflow/vswitchd.js";
-import type { PortStatus } from "../../src/status/shapes.js";
+import { flowText } from "../../src/ovs/openflow/flow.js";
+import { Ofctl } from "../../src/ovs/openflow/ofctl.js";
+import { Vswitchd } from "../../src/ovs/openflow/vswitchd.js";
+import type { PortStatus } from "../../src/control/shapes.js";
 import * as lab from "../lab/index.js";
 import { Crowd, times } from "../unit/support/crowd.js";
 import { recordingLog } from "../unit/support/settings.js";
@@ -189,12 +189,12 @@ describe("a tenant's input", () => {
       stations = [await Station.boot(ovs, 1, "br-int", "tag=1"), await Station.boot(ovs, 2, "br-int", "tag=1")];
     });
 
-    async function install(crowd: Crowd, groups: readonly Wiring["groupIds"][]): Promise<Wiring[]> {
-      const wirings: Wiring[] = [];
+    async function install(crowd: Crowd, groups: readonly PortConfig["groupIds"][]): Promise<PortConfig[]> {
+      const configs: PortConfig[] = [];
       for (const [i, { name, mac, ip }] of stations.entries())
-        wirings.push(crowd.wire(await ovs.ofport(name), { mac, ips: [ip], groups: groups[i] }));
-      const desired = crowd.compile(wirings);
-      expect(desired.setAside).to.be.empty;
+        configs.push(crowd.wire(await ovs.ofport(name), { mac, ips: [ip], groups: groups[i] }));
+      const desired = crowd.compile(configs);
+      expect(desired.quarantined).to.be.empty;
       const flows = desired
         .bridge("br-int")
         .flows()
@@ -203,7 +203,7 @@ describe("a tenant's input", () => {
       await ofctl.bundle("br-int", ["delete cookie=1/-1", ...flows.map((flow) => `add ${flow}`)]);
       expect(await ofctl.diff("br-int", flows)).to.deep.equal({ missing: [], extra: [] });
       await new Vswitchd(ovs.runDir).revalidated();
-      return wirings;
+      return configs;
     }
 
     const shapes: [groups: number, remotes: number][] = [
@@ -225,8 +225,8 @@ describe("a tenant's input", () => {
               ...(n === Math.min(groups, 1000) - 1 ? [{ direction, ...udp(lab.OPEN_PORT) }] : []),
             ]),
           );
-        const wirings = await install(crowd, [side("egress"), side("ingress")]);
-        expect(wirings.map(({ leftOut }) => leftOut?.length)).to.deep.equal([1, 1]);
+        const configs = await install(crowd, [side("egress"), side("ingress")]);
+        expect(configs.map(({ leftOut }) => leftOut?.length)).to.deep.equal([1, 1]);
         await lab.waitAnswers(stations[0]!, stations[1]!);
         const [from, to] = stations as [Station, Station];
         const packet = `in_port=${from.name},udp,dl_src=${from.mac},dl_dst=${to.mac},nw_src=${from.ip},nw_dst=${to.ip},udp_dst=${lab.CLOSED_PORT}`;

@@ -1,4 +1,4 @@
-import type { Filtering, FlowLine, Output, Packet, Shaping, Trace, TraceStep } from "../../status/shapes.js";
+import type { Filtering, FlowLine, Output, Packet, Shaping, Trace, TraceStep } from "../../control/shapes.js";
 import { columns } from "../terminal.js";
 
 const MOST_RULES = 10;
@@ -70,7 +70,7 @@ function filterRows({ portId, direction, allowedBy, tried }: Filtering): string[
 }
 
 /** The narrowest rule that would let the packet through. */
-function mendFor({ filters, packet }: Trace): string | undefined {
+function ruleToAllow({ filters, packet }: Trace): string | undefined {
   const refusal = filters.find(({ allowedBy }) => allowedBy === null);
   const group = refusal?.groups[0];
   if (group === undefined || !refusal) return undefined;
@@ -109,7 +109,7 @@ function fullSteps(steps: readonly TraceStep[]): string[][] {
 }
 
 export function renderTrace(trace: Trace, { verbose = false } = {}): string[] {
-  const mend = mendFor(trace);
+  const fix = ruleToAllow(trace);
   const outputs = trace.outputs.map((output, i) => [i === 0 ? "Way out" : "", describeOutput(output)]);
   return [
     `${trace.verdict.toUpperCase()}: ${trace.reason.replace(/^allowed /, "")}`,
@@ -120,7 +120,7 @@ export function renderTrace(trace: Trace, { verbose = false } = {}): string[] {
       ...trace.filters.flatMap(filterRows),
       ...trace.qos.map((shaping) => ["QoS", describeShaping(shaping)]),
       ...outputs,
-      ...(mend === undefined ? [] : [["To allow", mend]]),
+      ...(fix === undefined ? [] : [["To allow", fix]]),
     ]),
     "",
     ...columns([["BRIDGE", "TABLE", "STEP"], ...(verbose ? fullSteps : briefSteps)(trace.steps)]),

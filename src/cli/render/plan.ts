@@ -1,39 +1,5 @@
-// A plan's shape, which docs/commands.md promises, and its text.
+import type { Plan, PortPlan } from "../../control/shapes.js";
 import { columns, count } from "../terminal.js";
-
-export interface BridgePlan {
-  readonly name: string;
-  /** How many flows get a new cookie and nothing else. */
-  readonly kept: number;
-  readonly add: readonly string[];
-  readonly remove: readonly string[];
-}
-
-export interface PortPlan {
-  readonly id: string;
-  readonly interface: string;
-  readonly action: "keep" | "wire" | "retag" | "unwire" | "leave" | "hold";
-  readonly localVlan: { readonly before: number | null; readonly after: number | null };
-  readonly reason: string | null;
-}
-
-export interface RowPlan {
-  readonly action: "add" | "change" | "remove";
-  readonly kind: "bridge" | "port" | "qos" | "queue" | "meter" | "manager";
-  readonly name: string;
-  readonly detail: string;
-}
-
-export interface Plan {
-  /** Whose flows br-int has now. */
-  readonly found: "holdfast" | "other" | "none";
-  /** Why a start would hold, and so change none of this. */
-  readonly hold: string | null;
-  readonly bridges: readonly BridgePlan[];
-  readonly ports: readonly PortPlan[];
-  readonly rows: readonly RowPlan[];
-  readonly notes: readonly string[];
-}
 
 const HEADLINES = {
   holdfast: "A start would replace holdfast's own flows, in one step for each bridge.",

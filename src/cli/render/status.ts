@@ -1,8 +1,8 @@
-import type { Connection, PortStatus, Status } from "../../status/shapes.js";
+import type { Connection, PortStatus, Status } from "../../control/shapes.js";
 import { columns, count, duration } from "../terminal.js";
 
 const STATES = ["up", "installed", "wired", "wiring", "unwired"] as const;
-const MOST_SET_ASIDE = 5;
+const MOST_QUARANTINED = 5;
 /** A column is as wide as its widest cell. */
 const MOST_GROUPS = 10;
 
@@ -63,14 +63,14 @@ export function renderStatus(status: Status, now = Date.now()): string[] {
     connected ? "" : "does not answer",
   ]);
   const notUp = waiting.map((port) => [port.id, port.state, port.reason ?? ""]);
-  const aside = setAside.slice(0, MOST_SET_ASIDE).map(({ owner, reason }) => [owner, reason]);
+  const aside = setAside.slice(0, MOST_QUARANTINED).map(({ owner, reason }) => [owner, reason]);
   return [
     `holdfast ${status.version} on ${status.host}, pid ${status.pid}, running for ${since(status.startedAt)}`,
     ...section(columns(facts)),
     ...section(columns([["BRIDGE", "COOKIE", "FLOWS", "STALE", "FOREIGN", ""], ...bridges])),
     ...section(notUp.length > 0 ? columns([["PORT", "STATE", "WHY"], ...notUp]) : []),
     ...more(ports.total - ports.up - waiting.length, "ports"),
-    ...section(aside.length > 0 ? columns([["SET ASIDE", "WHY"], ...aside]) : []),
+    ...section(aside.length > 0 ? columns([["QUARANTINED", "WHY"], ...aside]) : []),
     ...more(setAside.length - aside.length, "status --json"),
   ];
 }

@@ -1,12 +1,13 @@
 // Open vSwitch in memory: rows, flows and meters. It forwards no packet. `plan` runs the agent on a copy of the real
 // switch, and the simulation on one that outlives each agent.
+import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
-import type { Meter, MeterChange } from "../../model/shaping.js";
+import type { Meter, MeterChange } from "../../model/meter.js";
 import type { RowChange, SwitchView } from "../../model/switch.js";
-import { placeOf, type DumpedFlow } from "../../openflow/dump.js";
-import { FlowRejected } from "../../openflow/errors.js";
-import type { FlowEvent, WatchEvents } from "../../openflow/watch.js";
-import type { OvsdbEvents } from "../../ovsdb/ovsdb.js";
+import { placeOf, type DumpedFlow } from "../../ovs/openflow/dump.js";
+import { FlowRejected } from "../../ovs/openflow/errors.js";
+import type { FlowEvent, WatchEvents } from "../../ovs/openflow/watch.js";
+import type { OvsdbEvents } from "../../ovs/ovsdb/ovsdb.js";
 import type { Switch, Watch } from "../switch.js";
 import { FlowTables, meterOf, placeOfKey, readFlow } from "./flows.js";
 import { transact } from "./rows.js";
@@ -23,7 +24,6 @@ const later = <T>(work: () => T): Promise<T> => Promise.resolve().then(work);
 const nothing = (): Promise<void> => Promise.resolve();
 
 export class MemorySwitch extends EventEmitter<MemoryEvents> {
-  protected serial = 0;
   private readonly tables = new Map<string, FlowTables>();
 
   constructor(
@@ -46,7 +46,7 @@ export class MemorySwitch extends EventEmitter<MemoryEvents> {
 
   transact(changes: readonly RowChange[]): boolean {
     if (changes.length === 0) return true;
-    const [before, after] = [this.view, transact(this.view, changes, () => `new-${++this.serial}`)];
+    const [before, after] = [this.view, transact(this.view, changes, randomUUID)];
     if (after === undefined) return false;
     this.view = after;
     for (const [name, old] of before.bridges) {
@@ -101,7 +101,7 @@ export class MemorySwitch extends EventEmitter<MemoryEvents> {
       stop: () => void this.off("rows", follow),
       lock: () => later(() => true),
       apply: (changes: readonly RowChange[]) => later(() => this.transact(changes)),
-      transact: () => later(() => []),
+      catchUp: nothing,
     });
     return ovsdb;
   }
@@ -111,17 +111,18 @@ export class MemorySwitch extends EventEmitter<MemoryEvents> {
       bundle: (bridge, lines) => later(() => this.bundle(bridge, lines)),
       dump: (bridge, filter) =>
         later(() => this.flowsOn(bridge).filter(({ table }) => !filter || filter === `table=${table}`)),
-      census: (bridge) =>
+      countByCookie: (bridge) =>
         later(() => {
           const counts = new Map<bigint, number>();
           for (const { cookie } of this.flowsOn(bridge)) counts.set(cookie, (counts.get(cookie) ?? 0) + 1);
           return counts;
         }),
-      spell: (_, flows, take) => later(() => flows.forEach((text, index) => take(readFlow(text), index))),
-      diff: (bridge, desired, { ignoreCookies, changing = [] } = {}) =>
+      normalize: (_, flows, take) => later(() => flows.forEach((text, index) => take(readFlow(text), index))),
+      diff: (bridge, desired, options) =>
         later(() => {
-          const ignored = new Set(Array.from(changing, placeOfKey));
-          const idOf = (flow: DumpedFlow): string => [ignoreCookies || flow.cookie, placeOf(flow), flow.actions].join();
+          const ignored = new Set(Array.from(options?.changing ?? [], placeOfKey));
+          const idOf = (flow: DumpedFlow): string =>
+            [options?.ignoreCookies === true || flow.cookie, placeOf(flow), flow.actions].join();
           const only = (some: DumpedFlow[], others: DumpedFlow[]): DumpedFlow[] => {
             const shared = new Set(others.map(idOf));
             return some.filter((flow) => !shared.has(idOf(flow)) && !ignored.has(placeOf(flow)));

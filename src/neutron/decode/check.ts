@@ -1,6 +1,6 @@
 // The checks that all decoders share.
 import * as z from "zod";
-import type { Answer, LeftOut } from "../../model/cloud.js";
+import type { Answer, LeftOut } from "../../model/resources.js";
 import { parseCidr, parseIp, parseMac, parseUuid } from "../../model/values.js";
 
 export type Decoded<T> = Exclude<Answer<T>, { kind: "absent" }>;

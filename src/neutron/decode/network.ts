@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { LeftOut } from "../../model/cloud.js";
+import type { LeftOut } from "../../model/resources.js";
 import type { Network, Segment, TunnelType } from "../../model/objects.js";
 import type { Uuid } from "../../model/values.js";
 import { check, compact, type Decoded, found, list, optional, sortedBy, usable, uuid, versioned } from "./check.js";

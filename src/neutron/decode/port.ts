@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { LeftOut } from "../../model/cloud.js";
+import type { LeftOut } from "../../model/resources.js";
 import type { AddressPair, Binding, FixedIp, Member, Port } from "../../model/objects.js";
 import { hostCidr, isEverywhere, type Uuid } from "../../model/values.js";
 import * as is from "./check.js";

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { LeftOut } from "../../model/cloud.js";
+import type { LeftOut } from "../../model/resources.js";
 import type { QosPolicy, QosRule } from "../../model/objects.js";
 import { check, DATA, type Decoded, found, optional, parts, sortedBy, usable, uuid } from "./check.js";
 import type { Fields } from "./primitive.js";

@@ -1,7 +1,7 @@
 import * as z from "zod";
-import type { LeftOut } from "../../model/cloud.js";
+import type { LeftOut } from "../../model/resources.js";
 import type { Member, Remote, Rule } from "../../model/objects.js";
-import { MOST_ADDRESSES } from "../../model/share.js";
+import { MOST_ADDRESSES } from "../../model/filter-limits.js";
 import { type Cidr, type Family, familyOf, isEverywhere, parseCidr, parseNumber } from "../../model/values.js";
 import {
   check,

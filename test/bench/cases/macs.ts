@@ -1,5 +1,5 @@
 // What one tenant's MAC addresses cost another tenant of the same host.
-import { ANY_LEARNED } from "../../../src/openflow/actions.js";
+import { ANY_LEARNED } from "../../../src/ovs/openflow/actions.js";
 import * as lab from "../../lab/index.js";
 import { type Options, progress } from "../options.js";
 import { type Column, median, Sheet } from "../sheet.js";

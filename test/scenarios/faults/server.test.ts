@@ -1,6 +1,7 @@
 import { expect } from "chai";
 import type { RemoteError } from "../../../src/messaging/errors.js";
-import { bulkPull, orFailure } from "../../../src/neutron/api.js";
+import { bulkPull } from "../../../src/neutron/api.js";
+import { orFailure } from "../../../src/util/errors.js";
 import { withServer } from "../../../src/neutron/probe.js";
 import * as lab from "../../lab/index.js";
 import { recordingLog, settingsWith } from "../../unit/support/settings.js";

@@ -1,14 +1,14 @@
 /** One real switch with the pipeline's flows and real machines on it, but no agent and no server. */
-import { compileHost } from "../../../src/pipeline/compile.js";
 import { Desired } from "../../../src/pipeline/desired.js";
-import type { Wiring } from "../../../src/model/host.js";
+import type { PortConfig } from "../../../src/model/host.js";
 import type { Rule, SecurityGroup } from "../../../src/model/objects.js";
 import { hostCidr, type Ip, type Mac } from "../../../src/model/values.js";
-import { flowText } from "../../../src/openflow/flow.js";
-import { Ofctl } from "../../../src/openflow/ofctl.js";
-import { Vswitchd } from "../../../src/openflow/vswitchd.js";
-import { Ovsdb } from "../../../src/ovsdb/ovsdb.js";
+import { flowText } from "../../../src/ovs/openflow/flow.js";
+import { Ofctl } from "../../../src/ovs/openflow/ofctl.js";
+import { Vswitchd } from "../../../src/ovs/openflow/vswitchd.js";
+import { Ovsdb } from "../../../src/ovs/ovsdb/ovsdb.js";
 import * as lab from "../../lab/index.js";
+import { compileWithFirewall } from "../../unit/support/features.js";
 import { NETWORK_ID, SUBNET_ID, uuid } from "../../unit/support/objects.js";
 import { recordingLog, settingsWith } from "../../unit/support/settings.js";
 
@@ -44,7 +44,7 @@ export class Bench {
   readonly vswitchd: Vswitchd;
   private readonly log = recordingLog();
   private readonly ovsdb: Ovsdb;
-  private readonly ports = new Map<Station, Wiring>();
+  private readonly ports = new Map<Station, PortConfig>();
   private readonly groups = new Map<Station, SecurityGroup>();
   private count = 0;
 
@@ -74,7 +74,7 @@ export class Bench {
   /** A Neutron port, in a group of its own. */
   async guest(
     rules: RuleSpec[],
-    protection: Wiring["protection"] = "stateful",
+    protection: PortConfig["protection"] = "stateful",
     pairs: { mac: string; ip: string }[] = [],
   ): Promise<Station> {
     const number = ++this.count;
@@ -131,14 +131,11 @@ export class Bench {
     const network = { networkId: NETWORK_ID, segment: SEGMENTS[this.type], localVlan: LOCAL_VLAN };
     const desired = new Desired();
     desired.update(
-      compileHost({
+      compileWithFirewall({
         settings: settingsWith(`[agent]\ntunnel_types =\nl2_population = false\n${this.ini}`),
         view: this.ovsdb.view!,
-        cloud: { groups, ports: new Map(), networks: new Map(), members: new Map(), qosPolicies: new Map() },
+        resources: { groups, ports: new Map(), networks: new Map(), members: new Map(), qosPolicies: new Map() },
         networks: [{ ...network, ports: [...this.ports.values()] }],
-        remotes: new Map(),
-        peers: new Map(),
-        peersComplete: true,
       }),
     );
     for (const bridge of ["br-ex", "br-int"]) {

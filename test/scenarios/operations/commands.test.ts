@@ -1,7 +1,7 @@
 import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { expect } from "chai";
-import type { Plan } from "../../../src/cli/render/plan.js";
-import type { FlowLine, PortStatus, Status, Trace } from "../../../src/status/shapes.js";
+import type { Plan } from "../../../src/control/shapes.js";
+import type { FlowLine, PortStatus, Status, Trace } from "../../../src/control/shapes.js";
 import * as lab from "../../lab/index.js";
 
 const METRICS_PORT = 9697;

@@ -1,6 +1,6 @@
 // The operator's own edits, and options that stand in a file that holdfast does not read.
 import { expect } from "chai";
-import type { Plan } from "../../../src/cli/render/plan.js";
+import type { Plan } from "../../../src/control/shapes.js";
 import * as lab from "../../lab/index.js";
 
 describe("a configuration that would take something from the guests", () => {

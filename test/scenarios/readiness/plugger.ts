@@ -1,6 +1,6 @@
 /** What a plugger does: it writes a version on both sides, and watches the Interface for the mark. */
 import { once } from "node:events";
-import { Ovsdb } from "../../../src/ovsdb/ovsdb.js";
+import { Ovsdb } from "../../../src/ovs/ovsdb/ovsdb.js";
 import * as lab from "../../lab/index.js";
 import type { Nova } from "../../lab/nova.js";
 import { recordingLog } from "../../unit/support/settings.js";

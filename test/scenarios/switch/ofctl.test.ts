@@ -2,7 +2,7 @@ import { expect } from "chai";
 import { execa } from "execa";
 import { existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
-import { FlowRejected, Ofctl, SwitchError } from "../../../src/openflow/ofctl.js";
+import { FlowRejected, Ofctl, SwitchError } from "../../../src/ovs/openflow/ofctl.js";
 import { failureOf, manyFlows, quiet, until, withSwitch, type LoneSwitch } from "./lone-switch.js";
 
 const FLOWS = [
@@ -46,7 +46,7 @@ describe("Ofctl, against ovs-vswitchd", () => {
     expect(arp).to.include({ table: 3, priority: 5, cookie: 0xfedcba9876543210n });
     expect(Object.fromEntries(arp!.match)).to.deep.equal({ arp: "", arp_tpa: "10.0.0.1" });
     expect((await ofctl.dump("br-int", "table=2"))[0]).to.include({ hardTimeout: 300, cookie: 0n });
-    expect(await ofctl.census("br-int")).to.deep.equal(
+    expect(await ofctl.countByCookie("br-int")).to.deep.equal(
       new Map([
         [0xfedcba9876543210n, 1],
         [1n, 5],
@@ -60,7 +60,7 @@ describe("Ofctl, against ovs-vswitchd", () => {
 
   it("reads a table that takes many messages", async () => {
     await ofctl.bundle("br-int", manyFlows(10_000, 7));
-    expect(await ofctl.census("br-int")).to.deep.equal(new Map([[7n, 10_000]]));
+    expect(await ofctl.countByCookie("br-int")).to.deep.equal(new Map([[7n, 10_000]]));
     expect(new Set((await ofctl.dump("br-int")).map((flow) => flow.match.get("reg0"))).size).to.equal(10_000);
   });
 
@@ -107,12 +107,12 @@ describe("Ofctl, against ovs-vswitchd", () => {
         const error = await failureOf(ofctl.bundle("br-int", lines));
         expect(error, error.message).to.be.instanceOf(FlowRejected).and.include({ line });
       }
-      expect(await ofctl.census("br-int")).to.deep.equal(new Map([[1n, 1]]));
+      expect(await ofctl.countByCookie("br-int")).to.deep.equal(new Map([[1n, 1]]));
     });
   }
 
   async function expectEachToFail(client: Ofctl, bridge: string, reason: RegExp) {
-    const calls = [client.bundle(bridge, manyFlows(1, 7)), client.dump(bridge), client.census(bridge)];
+    const calls = [client.bundle(bridge, manyFlows(1, 7)), client.dump(bridge), client.countByCookie(bridge)];
     for (const error of await Promise.all(calls.map(failureOf))) {
       expect(error).to.be.instanceOf(SwitchError).and.not.instanceOf(FlowRejected);
       expect(error.message).to.match(reason).and.not.contain("\n");
@@ -131,7 +131,7 @@ describe("Ofctl, against ovs-vswitchd", () => {
       await expectEachToFail(new Ofctl(ovs.directory, quiet, 300), "br-int", /0\.3 s/);
       expect(before).to.include.members(childrenOf(process.pid));
     });
-    expect(await ofctl.census("br-int")).to.be.empty;
+    expect(await ofctl.countByCookie("br-int")).to.be.empty;
   });
 
   describe("when the writer alone is killed", () => {
@@ -177,14 +177,14 @@ describe("Ofctl, against ovs-vswitchd", () => {
     it("its ovs-ofctl commits nothing, though it has read all its input", async () => {
       const child = await orphan("ovs-ofctl");
       await until("the orphan has ended", () => hasEnded(child));
-      expect(await ofctl.census("br-int")).to.be.empty;
+      expect(await ofctl.countByCookie("br-int")).to.be.empty;
     });
 
     it("nor does one that was orphaned before it could ask to die with its parent", async () => {
       const child = await orphan("setpriv", delayedSetpriv('exec setpriv "$@"'));
       writeFileSync(`${ovs.directory}/go`, "");
       await until("the orphan has ended", () => hasEnded(child));
-      expect(await ofctl.census("br-int")).to.be.empty;
+      expect(await ofctl.countByCookie("br-int")).to.be.empty;
     });
 
     /** The orphan gets whole lines, though not all. `rewrite` is a sed script for its arguments. */
@@ -194,7 +194,7 @@ describe("Ofctl, against ovs-vswitchd", () => {
       const child = await orphan("setpriv", delayedSetpriv(rest, first), `${ovs.directory}/read`);
       writeFileSync(`${ovs.directory}/go`, "");
       await until("the orphan has ended", () => hasEnded(child));
-      return ofctl.census("br-int");
+      return ofctl.countByCookie("br-int");
     }
 
     it("nor one whose input was cut short between two flows, even if no signal reaches it", async () => {
@@ -210,7 +210,7 @@ describe("Ofctl, against ovs-vswitchd", () => {
       writeFileSync(`${ovs.directory}/go`, "");
       const child = await orphan("ovs-ofctl", delayedSetpriv('shift 2; exec "$@"'));
       await until("the orphan has ended", () => hasEnded(child));
-      expect(await ofctl.census("br-int")).to.deep.equal(new Map([[7n, 60_000]]));
+      expect(await ofctl.countByCookie("br-int")).to.deep.equal(new Map([[7n, 60_000]]));
     });
   });
 });

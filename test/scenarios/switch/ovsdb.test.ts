@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import type { OvsdbSettings } from "../../../src/config/settings.js";
 import type { Guard, RowChange } from "../../../src/model/switch.js";
-import { Ovsdb, OvsdbError, readSwitch } from "../../../src/ovsdb/ovsdb.js";
+import { Ovsdb, OvsdbError, readSwitch } from "../../../src/ovs/ovsdb/ovsdb.js";
 import { failureOf, quiet, until, withSwitch, type LoneSwitch } from "./lone-switch.js";
 
 describe("OVSDB client, against ovsdb-server", () => {
@@ -54,7 +54,8 @@ describe("OVSDB client, against ovsdb-server", () => {
       { kind: "edit-bridge", bridge: uuid, edit: { addProtocols: ["OpenFlow10"], mcastSnooping: true } },
     ]);
     expect(bridge("br-tun")).to.deep.include({ protocols: ["OpenFlow10", "OpenFlow13"], mcastSnooping: true });
-    await db.apply([{ kind: "delete-bridge", bridge: uuid }]);
+    const ports = Array.from(bridge("br-tun").ports.values(), (port) => port.uuid);
+    await db.apply([{ kind: "delete-bridge", bridge: uuid, ports }]);
     expect([...db.view!.bridges.keys()]).to.deep.equal(["br-int"]);
   });
 

@@ -1,7 +1,7 @@
 import { expect } from "chai";
 import { rmSync } from "node:fs";
-import { Ofctl, SwitchError } from "../../../src/openflow/ofctl.js";
-import { Vswitchd } from "../../../src/openflow/vswitchd.js";
+import { Ofctl, SwitchError } from "../../../src/ovs/openflow/ofctl.js";
+import { Vswitchd } from "../../../src/ovs/openflow/vswitchd.js";
 import { failureOf, quiet, until, withSwitch, type LoneSwitch } from "./lone-switch.js";
 
 describe("Vswitchd, against ovs-vswitchd", () => {

@@ -4,7 +4,7 @@ import { renderFlows, renderTrace } from "../../../src/cli/render/flows.js";
 import { renderPlan } from "../../../src/cli/render/plan.js";
 import { renderStatus } from "../../../src/cli/render/status.js";
 import { columns, print } from "../../../src/cli/terminal.js";
-import type { FlowLine, Status, Trace } from "../../../src/status/shapes.js";
+import type { FlowLine, Status, Trace } from "../../../src/control/shapes.js";
 import { IN_SYNC } from "../support/status.js";
 
 const NOW = Date.parse("2030-01-01T03:00:00Z");

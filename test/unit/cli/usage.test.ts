@@ -115,9 +115,9 @@ describe("the program", () => {
     );
   }
 
-  it("loads only commander to ask the agent, and prom-client only for metrics", () => {
+  it("loads only two small packages to ask the agent, and prom-client only for metrics", () => {
     const loaded = (...files: string[]) => [...new Set(files.flatMap((file) => packagesOf(`${ROOT}/src/${file}.ts`)))];
-    expect(loaded("cli/main", "cli/ask")).to.deep.equal(["commander"]);
+    expect(loaded("cli/main", "cli/ask")).to.deep.equal(["commander", "split2"]);
     expect(loaded("cli/run")).to.include("amqplib").and.not.include("prom-client");
   });
 });

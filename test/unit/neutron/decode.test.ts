@@ -1,10 +1,12 @@
 import { expect } from "chai";
 import fc from "fast-check";
-import { lastGood } from "../../../src/model/cloud.js";
+import { lastGood } from "../../../src/model/resources.js";
 import type { Ip } from "../../../src/model/values.js";
-import { BadReply, createApi } from "../../../src/neutron/api.js";
+import { createApi } from "../../../src/neutron/api.js";
+import { BadReply } from "../../../src/neutron/rpc.js";
+import { dvrMacUpdate } from "../../../src/features/dvr/rpc.js";
 import { decodeNetwork } from "../../../src/neutron/decode/network.js";
-import { decodeNotices } from "../../../src/neutron/decode/notices.js";
+import { decodeNotifications } from "../../../src/features/tunnels/decode.js";
 import { decodeMembership, decodePort, groupIdsOf, isBoundFor } from "../../../src/neutron/decode/port.js";
 import { fieldsOf, readPrimitive } from "../../../src/neutron/decode/primitive.js";
 import { decodeQosPolicy } from "../../../src/neutron/decode/qos.js";
@@ -19,7 +21,7 @@ const FLOOD = ["00:00:00:00:00:00", "0.0.0.0"];
 const portWith = (spec: Partial<make.PortSpec>) => decodePort(make.dataOf(make.port({ id: ID, host: HOST, ...spec })));
 const ruleWith = (fields: make.Fields) => decodeRule(make.dataOf(make.rule(ID, ID, fields)));
 const notices = (method: string, args: unknown, via: "fanout" | "host" = "fanout") =>
-  decodeNotices({ topic: "", via, method, args }, LOCAL_IP as Ip);
+  decodeNotifications({ topic: "", via, method, args }, LOCAL_IP as Ip);
 const fdb = (ports: make.Fields, type = "vxlan") => ({
   fdb_entries: { [ID]: { network_type: type, segment_id: 7, ports } },
 });
@@ -180,9 +182,7 @@ describe("decoding a notice", () => {
 
   it("respells the distributed routers' MACs", () => {
     const args = { dvr_macs: [{ host: "a", mac_address: "FA-16-3E-00-00-01" }] };
-    expect(notices("dvr_mac_address_update", args)).to.deep.equal([
-      { kind: "dvr-macs", macs: [{ host: "a", mac: MAC }] },
-    ]);
+    expect(dvrMacUpdate.parse(args).dvr_macs).to.deep.equal([{ host: "a", mac: MAC }]);
   });
 });
 

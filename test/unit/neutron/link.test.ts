@@ -1,15 +1,20 @@
 import { expect } from "chai";
 import { RemoteError } from "../../../src/messaging/session.js";
 import type { Ip } from "../../../src/model/values.js";
-import { isRpcFailure } from "../../../src/neutron/api.js";
-import { type AgentState, ServerLink } from "../../../src/neutron/link.js";
+import { decodeNotifications, refuseHuge } from "../../../src/features/tunnels/decode.js";
+import { tunnels } from "../../../src/features/tunnels/index.js";
+import { L2POPULATION_TOPIC, syncTunnels } from "../../../src/features/tunnels/rpc.js";
+import { ServerLink } from "../../../src/neutron/link.js";
+import type { AgentState } from "../../../src/neutron/report.js";
+import { Retryable } from "../../../src/util/errors.js";
 import { FakeBroker } from "../support/fake-broker.js";
 import { FakeServer } from "../support/fake-server.js";
 import { FakeTimers } from "../support/fake-timers.js";
 import * as make from "../support/objects.js";
-import { LOCAL_IP, recordingLog, settingsWith } from "../support/settings.js";
+import { HOST, LOCAL_IP, recordingLog, settingsWith } from "../support/settings.js";
 
 const PORT = make.uuid(1);
+const isRpcFailure = (error: unknown) => error instanceof Retryable;
 
 describe("the link to the server", () => {
   let timers: FakeTimers;
@@ -19,10 +24,14 @@ describe("the link to the server", () => {
   let log: ReturnType<typeof recordingLog>;
   let agent: AgentState | undefined;
   let readies: number;
+  let heard: unknown[];
 
   function start(ini = "", ms = 100) {
     link = new ServerLink(settingsWith(ini), log, () => agent, broker.open);
     link.on("ready", () => readies++);
+    link.subscribe({ topic: L2POPULATION_TOPIC, host: HOST }, (message) => {
+      heard.push(...refuseHuge(decodeNotifications(message, LOCAL_IP as Ip) as never).map(({ kind }) => kind));
+    });
     link.start();
     return timers.advance(ms);
   }
@@ -43,8 +52,14 @@ describe("the link to the server", () => {
     server.put(make.port({ id: PORT }));
     broker = new FakeBroker(server);
     log = recordingLog();
-    agent = { devices: 3, datapathTypes: ["system"], ifaceTypes: ["vxlan"] };
+    agent = {
+      devices: 3,
+      datapathTypes: ["system"],
+      ifaceTypes: ["vxlan"],
+      configurations: tunnels.agentState!(settingsWith()),
+    };
     readies = 0;
+    heard = [];
   });
 
   afterEach("stopping leaves no timer", async () => {
@@ -110,7 +125,7 @@ describe("the link to the server", () => {
     expect(link.state).to.deep.equal({ kind: "connecting", reason: "connection refused" });
     expect(warnings().filter((line) => line.includes("refused"))).to.have.length(1);
     expect(await link.api.portsOnHost().catch(isRpcFailure)).to.equal(true);
-    expect(await link.flushFdb().catch(isRpcFailure)).to.equal(true);
+    expect(await link.flush(L2POPULATION_TOPIC).catch(isRpcFailure)).to.equal(true);
     broker.up = true;
     await timers.advance(5000);
     expect(readies).to.equal(2);
@@ -220,14 +235,12 @@ describe("the link to the server", () => {
   for (const [what, message] of Object.entries(burdens)) {
     it(`skips a message that ${what}, and has everything pulled at most once a minute`, async () => {
       await start();
-      let heard = 0;
-      link.on("notice", () => heard++);
       link.on("push", ({ objects }) => {
         if (objects.length === 1) throw new TypeError("unforeseen");
-        heard++;
+        heard.push(objects);
       });
       for (let i = 0; i < 5; i++) server.emit("message", { ...message, via: "fanout" });
-      expect([heard, readies, warnings().length]).to.deep.equal([0, 2, 5]);
+      expect([heard.length, readies, warnings().length]).to.deep.equal([0, 2, 5]);
       await timers.advance(300_000);
       expect([link.state.kind, readies]).to.deep.equal(["ready", 3]);
     });
@@ -237,7 +250,7 @@ describe("the link to the server", () => {
     await start();
     server.methods.tunnel_sync = () => ({ tunnels: Array(200_000).fill(0) });
     const [failed] = await Promise.all([
-      link.api.tunnelSync("vxlan", LOCAL_IP as Ip).catch(isRpcFailure),
+      syncTunnels(link.api, HOST, "vxlan", LOCAL_IP as Ip).catch(isRpcFailure),
       timers.advance(10),
     ]);
     expect(failed).to.equal(true);
@@ -276,16 +289,14 @@ describe("the link to the server", () => {
     });
   }
 
-  it("passes pushes and notices on, and one line for a message that it cannot read", async () => {
+  it("passes pushes and a subscriber's messages on, and logs one line for a push that it cannot read", async () => {
     await start();
-    const heard: unknown[] = [];
-    link.on("push", ({ type, event }) => heard.push(`${type} ${event}`)).on("notice", ({ kind }) => heard.push(kind));
+    link.on("push", ({ type, event }) => heard.push(`${type} ${event}`));
     server.delete(PORT);
-    const cast = { topic: "q-agent-notifier-tunnel-delete", via: "fanout", method: "tunnel_delete" } as const;
-    for (const ip of [LOCAL_IP, "192.0.2.9", "nonsense"]) {
-      server.emit("message", { ...cast, args: { tunnel_ip: ip, tunnel_type: "vxlan" } });
-    }
-    expect(heard).to.deep.equal(["Port deleted", "tunnel-delete"]);
+    const args = { fdb_entries: { chg_ip: { [PORT]: { "192.0.2.9": {} } } } };
+    server.emit("message", { topic: L2POPULATION_TOPIC, via: "fanout", method: "update_fdb_entries", args });
+    server.emit("message", { ...portPush([]), via: "fanout", args: { event_type: "nonsense" } });
+    expect(heard).to.deep.equal(["Port deleted", "fdb-change"]);
     expect(warnings()).to.have.length(1);
   });
 });

@@ -1,12 +1,15 @@
 import type { Request } from "../../../src/messaging/session.js";
-import { lastGood } from "../../../src/model/cloud.js";
+import { lastGood } from "../../../src/model/resources.js";
 import type { Uuid } from "../../../src/model/values.js";
 import { createApi } from "../../../src/neutron/api.js";
 import type { Push } from "../../../src/neutron/decode/push.js";
-import { Mirror, type MirrorOptions } from "../../../src/neutron/mirror.js";
+import { ResourceCache, type CacheOptions } from "../../../src/neutron/cache/resource-cache.js";
 import { FakeServer } from "../support/fake-server.js";
 import { drain } from "../support/fake-timers.js";
 import { HOST, recordingLog } from "../support/settings.js";
+
+export const GROUP_TYPES = ["SecurityGroup", "SecurityGroupRule", "AddressGroup"] as const;
+export const ALL_TYPES = [...GROUP_TYPES, "QosPolicy"] as const;
 
 export interface Pull {
   /** The type, or `listing`. */
@@ -18,10 +21,10 @@ export interface Pull {
   fail(error: Error): void;
 }
 
-/** A mirror and a server, with the test in between: it decides when each pull is answered and each push arrives. */
+/** A cache and a server, with the test in between: it decides when each pull is answered and each push arrives. */
 export class Rig {
   readonly log = recordingLog();
-  readonly mirror: Mirror;
+  readonly cache: ResourceCache;
   /** Every pull so far, and those that are out. */
   readonly pulls: Pull[] = [];
   readonly out: Pull[] = [];
@@ -31,24 +34,24 @@ export class Rig {
 
   constructor(
     readonly server = new FakeServer(),
-    options: Partial<MirrorOptions> = {},
+    options: Partial<CacheOptions> = {},
   ) {
     const api = createApi(HOST, (request) => this.send(request));
-    this.mirror = new Mirror(HOST, api, this.log, { qos: false, securityGroups: true, ...options });
-    this.mirror.on("change", () => this.changes++);
+    this.cache = new ResourceCache(HOST, api, this.log, { types: GROUP_TYPES, ...options });
+    this.cache.on("change", () => this.changes++);
     server.on("push", (push) => this.pushes.push(push));
   }
 
   async start(...wanted: Uuid[]): Promise<this> {
     this.pushes.length = 0;
-    this.mirror.want(new Set(wanted));
-    void this.mirror.resync();
+    this.cache.want(new Set(wanted));
+    void this.cache.resync();
     await this.answer();
     return this;
   }
 
   deliver(): void {
-    for (const push of this.pushes.splice(0)) this.mirror.push(push);
+    for (const push of this.pushes.splice(0)) this.cache.push(push);
   }
 
   /** Answers the chosen pulls, and those that follow from them. */
@@ -65,10 +68,10 @@ export class Rig {
     return pull;
   }
 
-  port = (id: Uuid) => lastGood(this.mirror.cloud.ports.get(id));
-  rules = (id: Uuid) => lastGood(this.mirror.cloud.groups.get(id))?.rules.map((rule) => rule.id);
+  port = (id: Uuid) => lastGood(this.cache.resources.ports.get(id));
+  rules = (id: Uuid) => lastGood(this.cache.resources.groups.get(id))?.rules.map((rule) => rule.id);
   members = (id: Uuid) =>
-    lastGood(this.mirror.cloud.members.get(id))
+    lastGood(this.cache.resources.members.get(id))
       ?.map(({ cidr, mac }) => (mac ? `${cidr} ${mac}` : cidr))
       .sort();
 

@@ -1,15 +1,16 @@
 // The link and the mirror together, in front of a server that one tenant keeps busy.
 import { expect } from "chai";
 import type { Request } from "../../../src/messaging/session.js";
-import { lastGood } from "../../../src/model/cloud.js";
+import { lastGood } from "../../../src/model/resources.js";
 import type { Uuid } from "../../../src/model/values.js";
 import { ServerLink } from "../../../src/neutron/link.js";
-import { Mirror } from "../../../src/neutron/mirror.js";
+import { ResourceCache } from "../../../src/neutron/cache/resource-cache.js";
 import { FakeBroker } from "../support/fake-broker.js";
 import { FakeServer } from "../support/fake-server.js";
 import { FakeTimers } from "../support/fake-timers.js";
 import * as make from "../support/objects.js";
 import { HOST, recordingLog, settingsWith } from "../support/settings.js";
+import { GROUP_TYPES } from "./rig.js";
 
 const { uuid } = make;
 const [PORT, OTHER_PORT, GROUP, OTHER_GROUP, HUGE, SMALL] = [uuid(1), uuid(2), uuid(3), uuid(4), uuid(5), uuid(6)];
@@ -19,12 +20,12 @@ const filterOf = ({ args }: Request) => (args.filter_kwargs ?? {}) as { id?: Uui
 const pulls = (id: Uuid) => (request: Request) => !!filterOf(request).id?.includes(id) && !filterOf(request).fields;
 
 describe("a slow server", () => {
-  let timers: FakeTimers, server: FakeServer, broker: FakeBroker, link: ServerLink, mirror: Mirror;
+  let timers: FakeTimers, server: FakeServer, broker: FakeBroker, link: ServerLink, cache: ResourceCache;
   let readies: number;
 
   const sent = (choice: (request: Request) => boolean) => broker.sent.filter(choice).length;
   const calls = (name: string) => sent(({ method }) => method === name);
-  const sizeOf = (id: Uuid) => lastGood(mirror.cloud.members.get(id))?.length;
+  const sizeOf = (id: Uuid) => lastGood(cache.resources.members.get(id))?.length;
   const name = (addresses: Uuid, group: Uuid) =>
     server.put(make.rule(uuid(0x100 + server.objects.size), group, { remote_address_group_id: addresses }));
   const hugeCosts = (ms: number) => (broker.costOf = (request) => (pulls(HUGE)(request) ? ms : 0));
@@ -33,13 +34,14 @@ describe("a slow server", () => {
     const log = recordingLog();
     const state = { devices: 2, datapathTypes: [], ifaceTypes: [] };
     link = new ServerLink(settingsWith(ini), log, () => state, broker.open);
-    mirror = new Mirror(HOST, link.api, log, { qos: false, securityGroups: true });
-    link.on("push", (push) => mirror.push(push));
+    for (const type of GROUP_TYPES) link.subscribeToObjects(type);
+    cache = new ResourceCache(HOST, link.api, log, { types: GROUP_TYPES });
+    link.on("push", (push) => cache.push(push));
     link.on("ready", () => {
       readies++;
-      void mirror.resync();
+      void cache.resync();
     });
-    mirror.want(new Set([PORT, OTHER_PORT]));
+    cache.want(new Set([PORT, OTHER_PORT]));
     link.start();
     await timers.advance(1000);
   }
@@ -56,7 +58,7 @@ describe("a slow server", () => {
   });
 
   afterEach(async () => {
-    mirror.stop();
+    cache.stop();
     await link.stop();
     timers.uninstall();
   });
@@ -71,7 +73,7 @@ describe("a slow server", () => {
       expect(calls("has_alive_neutron_server"), "probes").to.be.below(18 + seconds / 10);
       await timers.advance(200_000);
       expect([sent(pulls(HUGE)), sent(pulls(PORT)), readies]).to.deep.equal([1, 1, 1]);
-      expect(mirror.oldestDue).to.equal(undefined);
+      expect(cache.oldestDue).to.equal(undefined);
     });
   }
 
@@ -87,7 +89,7 @@ describe("a slow server", () => {
     await timers.advance(10_000);
     broker.startServer();
     await timers.advance(5000);
-    expect([sizeOf(HUGE), lastGood(mirror.cloud.ports.get(PORT))?.adminUp]).to.deep.equal([ADDRESSES.length, false]);
+    expect([sizeOf(HUGE), lastGood(cache.resources.ports.get(PORT))?.adminUp]).to.deep.equal([ADDRESSES.length, false]);
   });
 
   it("keeps its call if the restart that it then owns up to is an old one", async () => {
@@ -106,11 +108,11 @@ describe("a slow server", () => {
   it("is asked for a large group again only when its revision has changed", async () => {
     name(HUGE, GROUP);
     await start();
-    await Promise.all([mirror.resync(), timers.advance(2_000_000)]);
+    await Promise.all([cache.resync(), timers.advance(2_000_000)]);
     expect([sent(pulls(HUGE)), sizeOf(HUGE)]).to.deep.equal([1, ADDRESSES.length]);
     server.removeAllListeners("message");
     server.put(make.addressGroup(HUGE, ADDRESSES.slice(1)));
-    await Promise.all([mirror.resync(), timers.advance(1000)]);
+    await Promise.all([cache.resync(), timers.advance(1000)]);
     expect([sent(pulls(HUGE)), sizeOf(HUGE)]).to.deep.equal([2, ADDRESSES.length - 1]);
   });
 
@@ -118,7 +120,7 @@ describe("a slow server", () => {
     server.put(...ADDRESSES.map((remote_ip_prefix, i) => make.rule(uuid(0x1000 + i), GROUP, { remote_ip_prefix })));
     await start();
     broker.sent.length = 0;
-    await Promise.all([mirror.resync(), timers.advance(1000)]);
+    await Promise.all([cache.resync(), timers.advance(1000)]);
     const groups = broker.sent.filter(({ args }) => args.resource_type === "SecurityGroup");
     expect(groups.map((request) => filterOf(request).id)).to.deep.equal([[OTHER_GROUP], [GROUP]]);
   });
@@ -129,29 +131,29 @@ describe("a slow server", () => {
     broker.loses = pulls(HUGE);
     await start();
     await timers.advance(10_000);
-    expect([sizeOf(SMALL), mirror.complete]).to.deep.equal([1, false]);
+    expect([sizeOf(SMALL), cache.complete]).to.deep.equal([1, false]);
     await timers.advance(150_000);
-    expect([mirror.cloud.members.get(HUGE)?.kind, mirror.complete, mirror.fresh]).to.deep.equal([
+    expect([cache.resources.members.get(HUGE)?.kind, cache.complete, cache.fresh]).to.deep.equal([
       "unreadable",
       true,
       true,
     ]);
     await timers.advance(3_600_000);
     expect(sent(pulls(HUGE))).to.be.below(16);
-    expect(performance.now() - mirror.oldestDue!.since).to.be.above(3_600_000);
-    expect(mirror.oldestDue!.what).to.include(HUGE);
+    expect(performance.now() - cache.oldestDue!.since).to.be.above(3_600_000);
+    expect(cache.oldestDue!.what).to.include(HUGE);
     broker.loses = () => false;
     await timers.advance(700_000);
-    expect([sizeOf(HUGE), mirror.oldestDue]).to.deep.equal([ADDRESSES.length, undefined]);
+    expect([sizeOf(HUGE), cache.oldestDue]).to.deep.equal([ADDRESSES.length, undefined]);
   });
 
   it("has the one security group found whose reply never arrives", async () => {
     broker.loses = pulls(GROUP);
     await start();
     await timers.advance(100_000);
-    expect(mirror.cloud.groups.get(OTHER_GROUP)?.kind).to.equal("found");
+    expect(cache.resources.groups.get(OTHER_GROUP)?.kind).to.equal("found");
     await timers.advance(300_000);
-    expect([mirror.cloud.groups.get(GROUP)?.kind, mirror.complete]).to.deep.equal(["unreadable", true]);
+    expect([cache.resources.groups.get(GROUP)?.kind, cache.complete]).to.deep.equal(["unreadable", true]);
   });
 
   it("gets more time for any other call that has timed out", async () => {
@@ -179,9 +181,9 @@ describe("a slow server", () => {
   it("is not overdue with a long line that moves", async () => {
     await start();
     broker.latencyMs = 3000;
-    mirror.want(new Set(Array.from({ length: 5000 }, (_, i) => uuid(0x10000 + i))));
+    cache.want(new Set(Array.from({ length: 5000 }, (_, i) => uuid(0x10000 + i))));
     await timers.advance(40_000);
-    expect(mirror.oldestDue).to.include({ what: "pulling ports from the server" });
-    expect(performance.now() - mirror.oldestDue!.since).to.be.at.most(3000);
+    expect(cache.oldestDue).to.include({ what: "pulling ports from the server" });
+    expect(performance.now() - cache.oldestDue!.since).to.be.at.most(3000);
   });
 });

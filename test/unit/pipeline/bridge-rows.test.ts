@@ -1,6 +1,6 @@
 import { expect } from "chai";
 import type { Settings } from "../../../src/config/settings.js";
-import { bridgeChanges, missingPatchChanges, patchChanges } from "../../../src/pipeline/bridge-rows.js";
+import { bridgeSteps, missingPatchChanges, patchChanges } from "../../../src/pipeline/bridge-rows.js";
 import { SimulatedSwitch } from "../simulation/switch.js";
 import { settingsWith } from "../support/settings.js";
 
@@ -8,7 +8,7 @@ const snooping = (more = "") => settingsWith(`[ovs]\nigmp_snooping_enable = true
 
 /** Claims the bridges, and returns where multicast is flooded. */
 function floodingUnder(settings: Settings, sw: SimulatedSwitch) {
-  sw.transact(bridgeChanges(settings, sw.view));
+  for (const step of Object.values(bridgeSteps(settings, sw.view))) sw.transact(step);
   sw.transact(missingPatchChanges(settings, sw.view));
   sw.transact(patchChanges(settings, sw.view, () => true));
   const { otherConfig, ports } = sw.view.bridges.get("br-int")!;

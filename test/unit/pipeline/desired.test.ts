@@ -1,12 +1,12 @@
 import { expect } from "chai";
 import fc from "fast-check";
-import { output } from "../../../src/openflow/actions.js";
-import { flowsFor, portRange } from "../../../src/openflow/flow.js";
+import { output } from "../../../src/ovs/openflow/actions.js";
+import { flowsFor, portRange } from "../../../src/ovs/openflow/flow.js";
 import { Desired } from "../../../src/pipeline/desired.js";
-import { part, partOfEach } from "../../../src/pipeline/part.js";
+import { flowSet, flowSetOfEach } from "../../../src/pipeline/flow-set.js";
 import { physicalPatch } from "../../../src/pipeline/patches.js";
 import { Int } from "../../../src/pipeline/tables.js";
-import { tunnelName } from "../../../src/pipeline/tunnel-ports.js";
+import { tunnelName } from "../../../src/features/tunnels/rows.js";
 import type { Ip } from "../../../src/model/values.js";
 
 let compiles = 0;
@@ -24,13 +24,13 @@ const textOf = (desired: Desired) =>
 
 describe("the desired flows", () => {
   it("equal a fresh compile after any series of updates, also where owners want the same match", () => {
-    const shares = fc.dictionary(
+    const sets = fc.dictionary(
       fc.constantFrom("a", "b", "c", "d"),
       fc.tuple(fc.nat(2), fc.array(fc.nat(4), { maxLength: 4 })),
     );
     const partsOf = (all: Record<string, [number, number[]]>) =>
-      Object.entries(all).map(([owner, inputs]) => part(owner, compile, ...inputs));
-    const property = fc.property(fc.array(shares, { minLength: 1 }), (series) => {
+      Object.entries(all).map(([owner, inputs]) => flowSet({ name: owner }, compile, ...inputs));
+    const property = fc.property(fc.array(sets, { minLength: 1 }), (series) => {
       const [updated, fresh] = [new Desired(), new Desired()];
       for (const each of series) updated.update(partsOf(each));
       fresh.update(partsOf(series.at(-1)!).reverse());
@@ -41,10 +41,10 @@ describe("the desired flows", () => {
 
   it("compile only the owner whose inputs have changed", () => {
     const desired = new Desired();
-    desired.update([part("a", compile, 1, [1]), part("b", compile, 1, [2])]);
+    desired.update([flowSet({ name: "a" }, compile, 1, [1]), flowSet({ name: "b" }, compile, 1, [2])]);
     desired.bridge("br").pending.clear();
     compiles = 0;
-    desired.update([part("a", compile, 1, [1]), part("b", compile, 2, [2])]);
+    desired.update([flowSet({ name: "a" }, compile, 1, [1]), flowSet({ name: "b" }, compile, 2, [2])]);
     expect([compiles, ...desired.bridge("br").pending]).to.deep.equal([1, "table=100,priority=1,in_port=2"]);
   });
 
@@ -58,13 +58,13 @@ describe("the desired flows", () => {
       const property = fc.property(fc.array(step), last, (series, final) => {
         const [updated, fresh] = [new Desired(), new Desired()];
         for (const { some, shift, refused } of series) {
-          updated.update([partOfEach("a", some, compileItem, shift)]);
+          updated.update([flowSetOfEach({ name: "a" }, some, compileItem, shift)]);
           if (refused) updated.reject("a", "refused");
           else updated.confirm();
         }
         updated.retry();
-        updated.update([partOfEach("a", final, compileItem, 0)]);
-        fresh.update([partOfEach("a", final.toReversed(), compileItem, 0)]);
+        updated.update([flowSetOfEach({ name: "a" }, final, compileItem, 0)]);
+        fresh.update([flowSetOfEach({ name: "a" }, final.toReversed(), compileItem, 0)]);
         expect(textOf(updated)).to.deep.equal(textOf(fresh));
       });
       fc.assert(property, { seed: 1, numRuns: 1000 });
@@ -72,10 +72,10 @@ describe("the desired flows", () => {
 
     it("compile only the new item, and send only its flows and those of the item that left", () => {
       const desired = new Desired();
-      desired.update([partOfEach("a", [items[0]!, items[1]!], compileItem, 0)]);
+      desired.update([flowSetOfEach({ name: "a" }, [items[0]!, items[1]!], compileItem, 0)]);
       desired.bridge("br").pending.clear();
       compiles = 0;
-      desired.update([partOfEach("a", [items[1]!, items[3]!], compileItem, 0)]);
+      desired.update([flowSetOfEach({ name: "a" }, [items[1]!, items[3]!], compileItem, 0)]);
       const keys = [0, 2].map((port) => `table=100,priority=1,in_port=${port}`);
       expect([compiles, ...desired.bridge("br").pending]).to.deep.equal([1, ...keys]);
     });
@@ -83,11 +83,11 @@ describe("the desired flows", () => {
 
   it("keep the last good flows of an owner that cannot be compiled", () => {
     const desired = new Desired();
-    desired.update([part("a", compile, 1, [1])]);
+    desired.update([flowSet({ name: "a" }, compile, 1, [1])]);
     desired.confirm();
-    desired.update([part("a", compile, -1, [1])]);
+    desired.update([flowSet({ name: "a" }, compile, -1, [1])]);
     expect(textOf(desired)).to.deep.equal(["table=100,priority=1,in_port=1 output:1 a"]);
-    expect([...desired.setAside]).to.deep.equal([["a", "-1 cannot stand in a flow"]]);
+    expect([...desired.quarantined]).to.deep.equal([["a", "-1 cannot stand in a flow"]]);
   });
 });
 

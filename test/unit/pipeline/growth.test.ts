@@ -1,11 +1,11 @@
 // How the table grows, in flows. Time and memory are the benchmark's business.
 import { expect } from "chai";
-import type { Answer } from "../../../src/model/cloud.js";
-import type { Host, Wiring } from "../../../src/model/host.js";
+import type { Answer } from "../../../src/model/resources.js";
+import type { Host, PortConfig } from "../../../src/model/host.js";
 import type { Member, Rule } from "../../../src/model/objects.js";
 import type { Cidr, Ip, Mac } from "../../../src/model/values.js";
-import { compileHost } from "../../../src/pipeline/compile.js";
 import { Desired } from "../../../src/pipeline/desired.js";
+import { compileWithFirewall } from "../support/features.js";
 import { uuid } from "../support/objects.js";
 import { settingsWith } from "../support/settings.js";
 
@@ -18,7 +18,7 @@ const address = (n: number) => `10.0.${n >> 8}.${n & 255}` as Ip;
 const found = <T>(value: T) => new Map<typeof GROUP, Answer<T>>([[GROUP, { kind: "found", value }]]);
 
 function hostWith(ports: number, rules: number, members: number): Host {
-  const port = (n: number): Wiring => ({
+  const port = (n: number): PortConfig => ({
     portId: uuid(n),
     ofport: n,
     role: "bound",
@@ -43,8 +43,16 @@ function hostWith(ports: number, rules: number, members: number): Host {
   const member = (n: number): Member => ({ cidr: `${address(n)}/32` as Cidr });
   return {
     settings,
-    view: { datapathTypes: [], ifaceTypes: [], otherConfig: {}, bridges: new Map(), qos: new Map(), queues: new Map() },
-    cloud: {
+    view: {
+      datapathTypes: [],
+      ifaceTypes: [],
+      managers: [],
+      otherConfig: {},
+      bridges: new Map(),
+      qos: new Map(),
+      queues: new Map(),
+    },
+    resources: {
       ports: new Map(),
       networks: new Map(),
       qosPolicies: new Map(),
@@ -52,15 +60,12 @@ function hostWith(ports: number, rules: number, members: number): Host {
       members: found(times(members, member)),
     },
     networks: [{ networkId: NETWORK, segment: SEGMENT, localVlan: 1, ports: times(ports, port) }],
-    remotes: new Map(),
-    peers: new Map(),
-    peersComplete: true,
   };
 }
 
 function flowsOf(...counts: Parameters<typeof hostWith>): Set<string> {
   const desired = new Desired();
-  desired.update(compileHost(hostWith(...counts)));
+  desired.update(compileWithFirewall(hostWith(...counts)));
   return new Set(
     desired
       .bridge("br-int")

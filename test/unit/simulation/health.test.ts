@@ -107,7 +107,7 @@ describe("the agent's health in simulation", () => {
       site.sw.bundle("br-int", ["delete_strict table=100,priority=0"]);
       await advance(3000);
     }
-    expect(site.process.agent.repairs).to.equal(2);
+    expect(site.process.agent.snapshot().repairs).to.equal(2);
   });
 
   it("ends a hold once the switch has lost the flows that the hold was for", async () => {
@@ -158,7 +158,7 @@ describe("the agent's health in simulation", () => {
       await advance(OVERDUE_MS - 2000);
       expect(phase().name).to.equal("in-sync");
       await advance(6000);
-      expect(site.process.agent.problems.map(({ kind }) => kind)).to.deep.equal(["overdue"]);
+      expect(site.process.agent.snapshot().problems.map(({ kind }) => kind)).to.deep.equal(["overdue"]);
       expect(site.process.log.lines.join("\n")).to.include("warn: Out of sync: overdue");
       end();
       await advance(120_000);

@@ -2,17 +2,16 @@
 // whatever it has sent by then may still happen, and it hears of nothing more.
 import { EventEmitter } from "node:events";
 import { Agent } from "../../../src/agent/agent.js";
-import { featuresFor } from "../../../src/agent/create.js";
+import { FEATURES } from "../../../src/features/index.js";
 import type { Settings } from "../../../src/config/settings.js";
 import type { Switch } from "../../../src/dataplane/switch.js";
 import type { RowChange } from "../../../src/model/switch.js";
 import type { openSession } from "../../../src/messaging/session.js";
 import type { Uuid } from "../../../src/model/values.js";
 import { ServerLink } from "../../../src/neutron/link.js";
-import { Mirror } from "../../../src/neutron/mirror.js";
-import { FlowRejected, SwitchError } from "../../../src/openflow/errors.js";
-import { TransactionFailed } from "../../../src/ovsdb/client.js";
-import { OvsdbError } from "../../../src/ovsdb/errors.js";
+import { FlowRejected, SwitchError } from "../../../src/ovs/openflow/errors.js";
+import { TransactionFailed } from "../../../src/ovs/ovsdb/client.js";
+import { OvsdbError } from "../../../src/ovs/ovsdb/errors.js";
 import { pause } from "../../../src/util/backoff.js";
 import type { FakeBroker } from "../support/fake-broker.js";
 import { recordingLog } from "../support/settings.js";
@@ -64,9 +63,7 @@ export class SimulatedProcess {
     this.ovsdb = clients.ovsdb;
     const link: ServerLink = new ServerLink(settings, log, () => this.agent.heartbeat, this.watched(broker));
     link.on("ready", () => (this.probed = true));
-    const securityGroups = settings.firewall.driver === "openvswitch";
-    const mirror = new Mirror(settings.host, link.api, log, { qos: settings.qos, securityGroups });
-    this.agent = new Agent({ settings, log, link, machine: MACHINE, mirror, ...clients }, featuresFor(settings));
+    this.agent = new Agent({ settings, log, machine: MACHINE, sw: clients, server: link, features: FEATURES });
     this.agent.run().catch((error) => (this.failure = error));
   }
 
@@ -168,7 +165,7 @@ export class SimulatedProcess {
         ["apply"],
         () => !ovsdb.state.connected && new OvsdbError("no connection"),
       ),
-      ofctl: this.slow({ ...ofctl, bundle, diff }, ["bundle", "dump", "census", "diff"], daemonDown),
+      ofctl: this.slow({ ...ofctl, bundle, diff }, ["bundle", "dump", "countByCookie", "diff"], daemonDown),
       vswitchd: this.slow({ call, revalidated }, ["call", "revalidated"], daemonDown),
       meters: this.slow(meters, ["dump", "apply"], daemonDown),
       watch: watchWhileAlive,

@@ -75,7 +75,7 @@ describe("the agent's reports, when the server has trouble with one subject", ()
         const calls = site.broker.sent.length;
         await clock.advance(600_000);
         expect(site.broker.sent.slice(calls).filter(about(bad)).length).to.be.below(50);
-        const { what, since } = site.process.agent["reporter"].oldestDue!;
+        const { what, since } = site.process.agent["reports"].oldestDue!;
         expect([what, performance.now() - since > 600_000]).to.deep.equal([`reporting port ${bad} down`, true]);
         cure();
         await clock.advance(700_000);

@@ -221,7 +221,7 @@ describe("the agent in simulation", function () {
         expect([site.statusOf(GUESTS[3]!), site.process.agent.phase.name]).to.deep.equal(["ACTIVE", "syncing"]);
         finish();
         await settle();
-        expect(site.process.agent.repairs).to.equal(Number(damaged));
+        expect(site.process.agent.snapshot().repairs).to.equal(Number(damaged));
       }));
   }
 
@@ -231,11 +231,11 @@ describe("the agent in simulation", function () {
       await settle();
       const { agent } = site.process;
       const worked = new Set<unknown>();
-      site.sw.on("rows", () => agent.planner.unsettled.forEach(({ vif }) => worked.add(vif.portId)));
+      site.sw.on("rows", () => agent.ports.dirty.forEach(({ state }) => worked.add(state.vif.portId)));
       site.plug(GUESTS[3]!);
       await settle();
       expect([...worked]).to.deep.equal([GUESTS[3]]);
-      expect(agent.planner.unsettled).to.be.empty;
+      expect(agent.ports.dirty).to.be.empty;
     }));
 
   it("reports no port again after a restart, apart from one for each tunnel network's table", () =>

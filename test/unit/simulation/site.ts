@@ -1,7 +1,7 @@
 // A small cloud around one simulated host, and the things that users and hypervisors do to it.
 import type { Settings } from "../../../src/config/settings.js";
 import type { Uuid } from "../../../src/model/values.js";
-import { L2POPULATION_TOPIC } from "../../../src/neutron/topics.js";
+import { L2POPULATION_TOPIC } from "../../../src/features/tunnels/rpc.js";
 import { FakeBroker } from "../support/fake-broker.js";
 import { FakeServer } from "../support/fake-server.js";
 import { dataOf, group, port, rule, uuid, type Fields, type PortSpec } from "../support/objects.js";

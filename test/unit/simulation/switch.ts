@@ -2,7 +2,7 @@
 import { EventEmitter } from "node:events";
 import { MemorySwitch } from "../../../src/dataplane/memory/switch.js";
 import type { PortRow, RowChange, SwitchView } from "../../../src/model/switch.js";
-import type { DumpedFlow } from "../../../src/openflow/dump.js";
+import type { DumpedFlow } from "../../../src/ovs/openflow/dump.js";
 
 const EMPTY: SwitchView = {
   datapathTypes: [],
@@ -16,7 +16,7 @@ const EMPTY: SwitchView = {
 
 export class SimulatedSwitch extends MemorySwitch {
   running = true;
-  readonly writes = new EventEmitter<{ written: [] }>();
+  readonly writes = new EventEmitter<{ written: []; call: [] }>();
 
   constructor(view = EMPTY) {
     super(view);
@@ -24,7 +24,7 @@ export class SimulatedSwitch extends MemorySwitch {
 
   /** The same rows, on a switch that has never had a flow. */
   copyRows(): SimulatedSwitch {
-    return Object.assign(new SimulatedSwitch(this.view), { serial: this.serial });
+    return new SimulatedSwitch(this.view);
   }
 
   flows(bridge: string): Map<string, DumpedFlow> {

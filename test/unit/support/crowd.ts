@@ -1,11 +1,11 @@
 // Ports with more groups, remote groups and addresses than the API could be given in a test's time.
-import type { Answer, Cloud } from "../../../src/model/cloud.js";
-import type { Host, Wiring } from "../../../src/model/host.js";
+import type { Answer, Resources } from "../../../src/model/resources.js";
+import type { Host, PortConfig } from "../../../src/model/host.js";
 import type { Member, Port, Rule, SecurityGroup } from "../../../src/model/objects.js";
 import type { Uuid } from "../../../src/model/values.js";
-import { decide } from "../../../src/model/wiring.js";
-import { compileHost } from "../../../src/pipeline/compile.js";
+import { decide } from "../../../src/model/decision.js";
 import { Desired } from "../../../src/pipeline/desired.js";
+import { compileWithFirewall } from "./features.js";
 import { NETWORK_ID, uuid, type PortSpec } from "./objects.js";
 import { portWith, vifWith } from "./plugs.js";
 import { settingsWith } from "./settings.js";
@@ -13,7 +13,7 @@ import { settingsWith } from "./settings.js";
 export const times = <T>(count: number, make: (n: number) => T): T[] =>
   Array.from({ length: count }, (_, n) => make(n));
 
-export class Crowd implements Cloud {
+export class Crowd implements Resources {
   readonly ports = new Map<Uuid, Answer<Port>>();
   readonly groups = new Map<Uuid, Answer<SecurityGroup>>();
   readonly members = new Map<Uuid, Answer<readonly Member[]>>();
@@ -49,31 +49,29 @@ export class Crowd implements Cloud {
     return decide(vifWith({ ofport, ids: { "iface-id": id } }), this, this.settings);
   }
 
-  wire(ofport: number, spec: Partial<PortSpec>): Wiring {
+  wire(ofport: number, spec: Partial<PortSpec>): PortConfig {
     const verdict = this.verdict(ofport, spec);
     if (verdict.kind !== "wire") throw new Error(verdict.reason);
-    return verdict.wiring;
+    return verdict.config;
   }
 
-  compile(ports: readonly Wiring[]): Desired {
+  compile(ports: readonly PortConfig[]): Desired {
     const host: Host = {
       settings: this.settings,
       view: {
         datapathTypes: [],
         ifaceTypes: [],
+        managers: [],
         otherConfig: {},
         bridges: new Map(),
         qos: new Map(),
         queues: new Map(),
       },
-      cloud: this,
+      resources: this,
       networks: [{ networkId: NETWORK_ID, segment: { type: "local" }, localVlan: 1, ports }],
-      remotes: new Map(),
-      peers: new Map(),
-      peersComplete: true,
     };
     const desired = new Desired();
-    desired.update(compileHost(host));
+    desired.update(compileWithFirewall(host));
     return desired;
   }
 }

@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { describeProblem, loadConfig } from "../../../src/config/load.js";
 import type { Settings } from "../../../src/config/settings.js";
-import type { Log } from "../../../src/log/log.js";
+import type { Log } from "../../../src/util/log.js";
 
 export const HOST = "compute1";
 export const LOCAL_IP = "198.51.100.1";

@@ -1,4 +1,4 @@
-import type { Status } from "../../../src/status/shapes.js";
+import type { Status } from "../../../src/control/shapes.js";
 
 export const IN_SYNC: Status = {
   version: "1.2.3",

@@ -1,0 +1,133 @@
+// The only writer to the switch: its bridges, rows, meters and flows. The reconciler calls its steps in order.
+import type { Settings } from "../config/settings.js";
+import type { Host } from "../model/host.js";
+import { VLAN_ID_BITS } from "../ovs/openflow/flow.js";
+import { bridgeNames } from "../pipeline/bridge-rows.js";
+import type { Write } from "../pipeline/contribution.js";
+import { Desired } from "../pipeline/desired.js";
+import type { FlowSet } from "../pipeline/flow-set.js";
+import { Reg } from "../pipeline/tables.js";
+import type { LocalVlans } from "../ports/local-vlans.js";
+import type { Log } from "../util/log.js";
+import { nextTurn } from "../util/turns.js";
+import { Bridge, OwnerRejected } from "./bridge.js";
+import { BridgeSetup } from "./bridge-setup.js";
+import { MeterTable } from "./meter-table.js";
+import { RowWriter } from "./row-writer.js";
+import type { Switch } from "./switch.js";
+
+/** This many take a few tens of milliseconds. */
+const COMPILATIONS_PER_TURN = 100;
+
+export interface DataplaneEvents {
+  /** There is work for a pass. */
+  readonly wake: () => void;
+  readonly up: () => void;
+  /** The bridge's flows are gone, or packets do not meet them. */
+  readonly lost: (bridge: string) => void;
+}
+
+export class Dataplane {
+  readonly desired = new Desired();
+  /** In the order in which they are written. */
+  readonly bridges = new Map<string, Bridge>();
+  readonly integration: Bridge;
+  readonly rows: RowWriter;
+  readonly setup: BridgeSetup;
+  readonly meters: MeterTable;
+  /** How often somebody else's change has been undone. */
+  repairs = 0;
+
+  constructor(
+    private readonly settings: Settings,
+    private readonly log: Log,
+    sw: Switch,
+    { wake, up, lost }: DataplaneEvents,
+  ) {
+    for (const name of bridgeNames(settings)) {
+      const down = (reason: string): void => {
+        // A bridge also hangs up when it is claimed.
+        const level = this.bridges.get(name)?.swapped ? "warn" : "debug";
+        log[level](`Lost a bridge: ${reason}`, { event: "bridge-lost", bridge: name, reason });
+        lost(name);
+      };
+      const events = { wake, up, down, bypassed: () => lost(name) };
+      this.bridges.set(name, new Bridge(name, this.desired.bridge(name), { settings, log, sw }, events));
+    }
+    this.integration = this.bridges.get(settings.bridges.integration) as Bridge;
+    this.rows = new RowWriter(sw.ovsdb, (what) => this.repaired(what));
+    this.setup = new BridgeSetup(settings, log, this.rows, this.bridges);
+    this.meters = new MeterTable(sw.meters, log, (count) =>
+      this.repaired(`${count} meters on ${this.integration.name}`),
+    );
+  }
+
+  /** Whether this run has replaced its predecessor's flows on br-int. */
+  get started(): boolean {
+    return this.integration.swapped;
+  }
+
+  /** Lets heartbeats and keep-alives run while a whole host is compiled. */
+  async compile(flowSets: readonly FlowSet[]): Promise<void> {
+    const steps = this.desired.updateInSteps(flowSets);
+    for (let done = 1; !steps.next().done; done++) if (done % COMPILATIONS_PER_TURN === 0) await nextTurn();
+  }
+
+  /** Returns false if the switch has refused one owner's flow. That owner is then quarantined, and the rest are due. */
+  async install(): Promise<boolean> {
+    try {
+      for (const bridge of this.bridges.values()) {
+        if (!bridge.watch.connected || !bridge.hasWork) continue;
+        await bridge.install();
+        // An audit may have ended during the bundle, and then its repair is still to come.
+        if (bridge.damage === 0 || !bridge.known) continue;
+        this.repaired(`${bridge.damage} flows on ${bridge.name}`);
+        bridge.damage = 0;
+      }
+    } catch (error) {
+      if (!(error instanceof OwnerRejected) || this.desired.ownerNamed(error.owner)?.neededBy === "all") throw error;
+      this.desired.reject(error.owner, error.message);
+      return false;
+    }
+    this.desired.confirm();
+    return true;
+  }
+
+  async writeLateRows(writes: readonly Write[]): Promise<void> {
+    const due = writes.filter(({ retires }) => !retires || this.bridges.get(retires.bridge)?.inStep);
+    // Until ovs-vswitchd has removed a port, the bridge could learn another MAC behind it.
+    const refused = await this.rows.write("late rows", due, { wait: due.some(({ retires }) => retires) });
+    for (const { owner, retires } of due) {
+      if (retires?.ofport !== undefined && !refused.has(owner))
+        this.bridges.get(retires.bridge)?.forgetLearned({}, retires.ofport);
+    }
+  }
+
+  /** A local VLAN that is given out again must carry no connection or learned MAC over, even after a crash. */
+  async cleanVlans(newVlans: Set<number>): Promise<void> {
+    for (const localVlan of newVlans) {
+      if (this.settings.firewall.driver === "openvswitch") await this.integration.watch.flushZone(localVlan);
+      this.forgetVlan(localVlan);
+      newVlans.delete(localVlan);
+    }
+  }
+
+  /** Frees the local VLANs of networks that have left, once no bridge has their flows. */
+  releaseVlans(vlans: LocalVlans, { view, networks }: Host): void {
+    const bridges = [...this.bridges.values()].filter(({ name }) => view.bridges.has(name));
+    if (!bridges.every(({ inStep }) => inStep)) return;
+    for (const freed of vlans.release(new Set(networks.map(({ localVlan }) => localVlan)))) this.forgetVlan(freed);
+  }
+
+  private forgetVlan(localVlan: number): void {
+    this.integration.forgetLearned({ [Reg.localVlan]: localVlan });
+    this.bridges
+      .get(this.settings.bridges.tunnel)
+      ?.forgetLearned({ vlan_tci: { value: localVlan, mask: VLAN_ID_BITS } });
+  }
+
+  private repaired(what: string): void {
+    this.repairs++;
+    this.log.warn(`Repaired ${what}, which somebody else had changed`, { event: "repaired", what });
+  }
+}

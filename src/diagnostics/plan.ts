@@ -1,0 +1,93 @@
+// What a start would change: the difference between the switch and a dry run's copy of it.
+import { dryRun, type DryRun } from "../agent/dry-run.js";
+import { isPythonAgentRunning } from "../agent/preflight.js";
+import type { Environment } from "../agent/reconciler.js";
+import type { BridgeSnapshot } from "../agent/snapshot.js";
+import type { BridgePlan, Plan, PortPlan } from "../control/shapes.js";
+import type { Switch } from "../dataplane/switch.js";
+import type { SwitchView } from "../model/switch.js";
+import { liveTag, vifsOn, type Vif } from "../model/vif.js";
+import type { NeutronReader } from "../neutron/api.js";
+import { isLearned } from "../ovs/openflow/actions.js";
+import type { DumpedFlow } from "../ovs/openflow/dump.js";
+import type { PortState } from "../ports/state.js";
+import type { Log } from "../util/log.js";
+import { describeChanges } from "./plan-rows.js";
+
+const isLasting = ({ cookie, hardTimeout }: DumpedFlow): boolean => !isLearned(cookie) && !hardTimeout;
+
+async function planBridge(
+  { ofctl }: Switch,
+  view: SwitchView,
+  run: DryRun,
+  bridge: BridgeSnapshot,
+): Promise<BridgePlan> {
+  const { name, swapped } = bridge;
+  const bare = (text: string): string => text.replace(/^cookie=\w+, ?/, "");
+  const wanted = run.memory.flowsOn(name).flatMap((flow) => (isLasting(flow) ? flow.text : []));
+  if (!swapped) return { name, kept: wanted.length, add: [], remove: [] };
+  const { missing, extra } = view.bridges.has(name)
+    ? await ofctl.diff(name, wanted, { ignoreCookies: true })
+    : { missing: wanted, extra: [] };
+  const remove = extra.filter(isLasting).map(({ text }) => bare(text));
+  return { name, kept: wanted.length - missing.length, add: missing.map(bare).sort(), remove: remove.sort() };
+}
+
+/** `vif` is the interface as it is now, and `end` its state after the run, unless the run has removed it. */
+function planPort(vif: Vif, end: PortState | undefined, hold: DryRun["hold"]): PortPlan {
+  const blocker = end ? end.blocker : { kind: "refused", reason: "a start removes its interface" };
+  const before = liveTag(vif.row) ?? null;
+  const running = before !== null && vif.interface.ofport !== undefined;
+  const after = blocker ? null : hold ? before : (end?.mapping?.localVlan ?? null);
+  const wiredAction = !running ? "wire" : before === after ? "keep" : "retag";
+  return {
+    id: vif.portId ?? vif.claim,
+    interface: vif.row.name,
+    action: after !== null ? wiredAction : !running ? "leave" : blocker?.kind === "refused" ? "unwire" : "hold",
+    localVlan: { before, after },
+    reason: blocker?.reason ?? (after === null ? "the start would hold" : null),
+  };
+}
+
+function planPorts(view: SwitchView, { snapshot, hold }: DryRun): PortPlan[] {
+  const ends = new Map(snapshot.ports.map((port) => [port.vif.row.name, port]));
+  const vifs = vifsOn(view.bridges.get(snapshot.settings.bridges.integration));
+  const names = new Set(vifs.map(({ row }) => row.name));
+  const added = snapshot.ports.filter(({ vif, mapping }) => mapping && !names.has(vif.row.name));
+  return [
+    ...vifs.map((vif) => planPort(vif, ends.get(vif.row.name), hold)),
+    ...added.map((port) => planPort({ ...port.vif, row: { ...port.vif.row, tag: undefined } }, port, hold)),
+  ];
+}
+
+export async function makePlan(
+  real: Omit<Environment, "server">,
+  view: SwitchView,
+  reader: NeutronReader,
+): Promise<Plan> {
+  const warnings = new Set<string>();
+  const warn: Log["warn"] = (message, event) => {
+    real.log.debug(message);
+    // The plan says these in its own words.
+    if (!["phase", "port-blocked", "repaired", "bridge-lost"].includes(event?.event ?? "")) warnings.add(message);
+  };
+  const run = await dryRun({ ...real, log: { ...real.log, warn, error: warn } }, view, reader);
+  const bridges = [];
+  for (const bridge of run.snapshot.bridges) bridges.push(await planBridge(real.sw, view, run, bridge));
+  const rows = describeChanges(run.changes);
+  const notes = [...warnings, ...run.notes];
+  if (isPythonAgentRunning(real.settings, real.machine))
+    notes.push("The Python agent is running. Starting holdfast.service stops it.");
+  if (rows.some(({ action, kind }) => action === "add" && kind === "port"))
+    notes.push(
+      "The ofports of the ports that are yet to be made are invented, so their flows may differ in those numbers.",
+    );
+  return {
+    found: run.snapshot.found ?? "none",
+    hold: run.hold?.reason ?? null,
+    bridges,
+    ports: planPorts(view, run),
+    rows,
+    notes,
+  };
+}

@@ -1,0 +1,133 @@
+// Asks the real switch what it would do with the first packet of a connection, and retells that in Neutron's terms.
+import type { Snapshot, SwitchReader } from "../agent/snapshot.js";
+import type { TracedLeg } from "../agent/tracer.js";
+import type { TraceQuestion } from "../control/protocol.js";
+import type { Filtering, Output, Trace, TraceStep } from "../control/shapes.js";
+import { isFiltered } from "../model/host.js";
+import type { SwitchView } from "../model/switch.js";
+import type { Family } from "../model/values.js";
+import { vifOf } from "../model/vif.js";
+import { isLearned } from "../ovs/openflow/actions.js";
+import { placeOf } from "../ovs/openflow/dump.js";
+import { parseDatapathPorts, parseTrace } from "../ovs/openflow/trace.js";
+import type { PortState } from "../ports/state.js";
+import { lineOf, normalize, type Normalized } from "./flows.js";
+import { findPort, reasonOf } from "./ports.js";
+import { probeFor, type Leg } from "./trace-packet.js";
+
+/** The steps on the agent's own bridges and on its features'. A userspace tunnel's trace goes on into the underlay. */
+async function nameSteps(snapshot: Snapshot, sw: SwitchReader, { steps, view }: TracedLeg): Promise<TraceStep[]> {
+  const normalized = new Map<string, Normalized>();
+  for (const { name, desired, cookie } of snapshot.bridges) {
+    const ours = steps.filter((step) => step.bridge === name && step.cookie === cookie);
+    const starts = [...new Set(ours.map(({ table, priority }) => `table=${table},priority=${priority},`))];
+    const candidates = desired().filter(({ key }) => starts.some((start) => `${key},`.startsWith(start)));
+    if (candidates.length > 0) normalized.set(name, await normalize(sw, name, candidates));
+  }
+  return steps.flatMap((step) => {
+    const bridge = snapshot.bridges.find(({ name }) => name === step.bridge);
+    const flow = { ...step, actions: step.actions.join() };
+    const own = step.cookie === bridge?.cookie ? normalized.get(step.bridge)?.get(placeOf(flow))?.own : undefined;
+    const line = { ...lineOf(snapshot, step.bridge, flow, own), notes: step.notes };
+    if (bridge) return isLearned(step.cookie) ? { ...line, purpose: "learned from traffic" } : line;
+    const purpose = snapshot.tracers.map((tracer) => tracer.purposeOf?.(step, view)).find((it) => it !== undefined);
+    return purpose === undefined ? [] : { ...line, tableName: null, purpose };
+  });
+}
+
+function outputsOf({ settings, bridges }: Snapshot, { deliveries, view }: TracedLeg): Output[] {
+  return deliveries.flatMap(({ bridge, name, vlan }) => {
+    // All tunnels of one type share a port of the datapath. And br-int's own port hears every flood, but leads nowhere.
+    if (bridge === settings.bridges.tunnel || name === settings.bridges.integration) return [];
+    if (!bridges.some((each) => each.name === bridge)) return [];
+    const row = view.bridges.get(bridge)?.ports.get(name);
+    const portId = (row && vifOf(row)?.claim) ?? null;
+    return {
+      kind: portId === null ? "interface" : "port",
+      bridge,
+      interface: name,
+      portId,
+      peer: null,
+      vlan: vlan || null,
+    };
+  });
+}
+
+function whyAllowed(port: PortState, filters: readonly Filtering[], steps: readonly TraceStep[]): string {
+  const rules = filters.flatMap(({ allowedBy }) => (allowedBy ? [`${allowedBy.id} (${allowedBy.text})`] : []));
+  if (rules.length > 0) return `allowed by rule ${rules.join(" and rule ")}`;
+  if (steps.every(({ owner }) => owner === null)) return "allowed by flows that an earlier agent left";
+  if (port.config && !isFiltered(port.config)) return "no security group applies to this port";
+  return "this kind of packet needs no rule";
+}
+
+function whyDropped(snapshot: Snapshot, leg: Leg, filters: readonly Filtering[], steps: readonly TraceStep[]): string {
+  const refusal = filters.find(({ allowedBy }) => allowedBy === null);
+  if (refusal) {
+    const { portId, direction, groups } = refusal;
+    return groups.length > 0
+      ? `no ${direction} rule of port ${portId} allows it`
+      : `port ${portId} has no security group`;
+  }
+  const [{ swapped }] = snapshot.bridges;
+  const unwired = [leg.sender, leg.receiver].find((end) => end && !end.committed);
+  if (unwired && swapped) return `port ${unwired.vif.claim} is not wired: ${reasonOf(snapshot, unwired) ?? ""}`;
+  const last = steps.at(-1);
+  if (last?.actions !== "drop") return "the switch has nowhere to send it, or sends it elsewhere";
+  const whose = swapped ? "is not holdfast's" : "an earlier agent left";
+  return last.purpose ?? `a flow that ${whose} drops it, in table ${last.table} of ${last.bridge}`;
+}
+
+interface Passage extends Pick<Trace, "filters" | "qos" | "outputs" | "steps" | "command"> {
+  /** Why the packet ends here. */
+  readonly dropped: string | undefined;
+}
+
+async function follow(snapshot: Snapshot, sw: SwitchReader, leg: Leg, family: Family): Promise<Passage> {
+  const { sender, receiver } = leg;
+  // Given no packet to go with the flow, the switch learns nothing from this, and delivers nothing.
+  const command = ["ofproto/trace", leg.bridge, leg.flow] as const;
+  const text = parseTrace(await sw.vswitchd.call(...command));
+  const devices = text.deliveries.length > 0 ? parseDatapathPorts(await sw.vswitchd.call("dpif/show")) : [];
+  const deliveries = text.deliveries.flatMap(({ port, vlan }) =>
+    devices.flatMap(({ bridge, name, number }) => (number === port ? { bridge, name, vlan } : [])).slice(0, 1),
+  );
+  const { resources, ports, view } = snapshot;
+  const traced = { ...text, deliveries, view: view as SwitchView, resources, ports, family, sender, receiver };
+  const explained = snapshot.tracers.flatMap((tracer) => tracer.explain?.(traced) ?? []);
+  const filters = explained.flatMap((each) => each.filters ?? []);
+  const outputs = [...explained.flatMap((each) => each.outputs ?? []), ...outputsOf(snapshot, traced)];
+  const steps = await nameSteps(snapshot, sw, traced);
+  // Of two interfaces that claim one port, only the wired one can be among the outputs.
+  const arrives = receiver ? outputs.some(({ portId }) => portId === receiver.vif.claim) : outputs.length > 0;
+  const qos = explained.flatMap((each) => each.qos ?? []).filter(({ direction }) => arrives || direction === "egress");
+  const dropped = arrives ? undefined : whyDropped(snapshot, leg, filters, steps);
+  return { filters, qos, outputs, steps, command: ["ovs-appctl", ...command], dropped };
+}
+
+export async function trace(snapshot: Snapshot, sw: SwitchReader, question: TraceQuestion): Promise<Trace> {
+  const port = findPort(snapshot, question.port);
+  const { family, legs, via, unreached } = probeFor(snapshot, port, question, reasonOf(snapshot, port));
+  const first = await follow(snapshot, sw, legs[0], family);
+  const onward = first.dropped === undefined && legs[1] ? await follow(snapshot, sw, legs[1], family) : undefined;
+  const { dropped, outputs } = onward ?? first;
+  const filters = [...first.filters, ...(onward?.filters ?? [])];
+  const steps = [...first.steps, ...(onward?.steps ?? [])];
+  const caveat = unreached
+    ? `, but no router on this host leads to port ${unreached.vif.claim}, whose filter is not traced`
+    : "";
+  return {
+    portId: port.vif.claim,
+    direction: question.direction,
+    packet: legs[0].packet,
+    verdict: dropped === undefined ? "allowed" : "dropped",
+    reason: dropped ?? whyAllowed(port, filters, steps) + caveat,
+    via: via.map(({ vif }) => vif.claim),
+    filters,
+    qos: [...first.qos, ...(onward?.qos ?? [])],
+    outputs,
+    steps,
+    command: first.command,
+    onwardCommand: onward?.command ?? null,
+  };
+}

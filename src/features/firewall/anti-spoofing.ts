@@ -1,0 +1,77 @@
+// What a port may use as its source.
+import { macsOf, type PortConfig } from "../../model/host.js";
+import type { AddressPair } from "../../model/objects.js";
+import type { Cidr, Family, Mac } from "../../model/values.js";
+import { familyOf, hostCidr, isEverywhere, linkLocal } from "../../model/values.js";
+import { resubmit, type Action } from "../../ovs/openflow/actions.js";
+import type { Flow, Match } from "../../ovs/openflow/flow.js";
+import { addressMatch, dhcpMatch, EtherType, flowsFor, Icmpv6, icmpv6Match } from "../../ovs/openflow/flow.js";
+import { UNSPECIFIED } from "./filter.js";
+import { learnSender } from "../../pipeline/learning.js";
+import { pairMacsOf } from "../../pipeline/pair-macs.js";
+import { Int, Reg } from "../../pipeline/tables.js";
+
+const ARP: Match = { dl_type: EtherType.arp };
+const ADVERTISEMENT = icmpv6Match(Icmpv6.neighbourAdvertisement);
+/** Unless the code is matched too, Open vSwitch 3.1 has the kernel cache the verdict for every target. */
+const advertising = (target: Cidr): Match => ({ ...ADVERTISEMENT, icmp_code: 0, nd_target: target });
+const PASS = [resubmit(Int.forward)];
+const EGRESS = [resubmit(Int.egress)];
+
+function pairsOf({ mac, fixedIps, addressPairs }: PortConfig): AddressPair[] {
+  const own = [...fixedIps.map(({ ip }) => ip), linkLocal(mac)];
+  return [...own.map((ip) => ({ mac, cidr: hostCidr(ip) })), ...addressPairs];
+}
+
+function sourceFlows(bridge: string, port: PortConfig): (priority: number, match: Match, actions: Action[]) => Flow {
+  const flow = flowsFor(bridge, "check the port's source addresses");
+  return (priority, match, actions) => flow(Int.source, priority, { [Reg.port]: port.ofport, ...match }, actions);
+}
+
+/** The openvswitch driver's: each packet's MAC and address must be a pair of the port's. */
+export function compileSourceCheck(bridge: string, port: PortConfig): Flow[] {
+  const flow = sourceFlows(bridge, port);
+  const learned = new Set(pairMacsOf(port));
+  const from = (priority: number, dl_src: Mac, match: Match, then: readonly Action[]): Flow =>
+    flow(priority, { dl_src, ...match }, [...(learned.has(dl_src) ? learnSender(port.ofport) : []), ...then]);
+  const flows = [
+    from(80, port.mac, { ...addressMatch("src", UNSPECIFIED[4]), ...dhcpMatch(4, "client") }, PASS),
+    ...macsOf(port).map((mac) => from(60, mac, addressMatch("src", UNSPECIFIED[6]), EGRESS)),
+  ];
+  const announcers = new Set([port.mac]);
+  for (const { mac, cidr } of pairsOf(port)) {
+    flows.push(from(60, mac, addressMatch("src", cidr), EGRESS));
+    if (familyOf(cidr) === 4) {
+      flows.push(from(90, mac, { ...ARP, arp_spa: cidr }, PASS));
+      announcers.add(mac);
+    } else {
+      // From any other MAC, it would teach the rest of the network that this MAC is here.
+      for (const sender of new Set([mac, port.mac])) flows.push(from(90, sender, advertising(cidr), PASS));
+    }
+  }
+  // A hypervisor announces a migrated guest by RARP.
+  return flows.concat([...announcers].map((mac) => from(90, mac, { dl_type: EtherType.rarp }, PASS)));
+}
+
+/** The noop driver's: the source MAC, and the address that an ARP packet or a neighbour advertisement claims. */
+export function compileAntiSpoofing(bridge: string, port: PortConfig, onOwnMac: readonly Action[]): Flow[] {
+  const flow = sourceFlows(bridge, port);
+  const macs = macsOf(port);
+  const checked = [...onOwnMac, ...PASS];
+  const all = [...pairsOf(port).map(({ cidr }) => cidr), ...macs.map((mac) => hostCidr(linkLocal(mac)))];
+  const check = (family: Family, kind: Match, claims: (cidr: Cidr) => Match[], then: Action[]): Flow[] => {
+    const own = all.filter((cidr) => familyOf(cidr) === family);
+    // As under the Python agent, 0.0.0.0/0 lifts the check of neighbour advertisements too.
+    if ((family === 4 ? own : all).some(isEverywhere)) return [];
+    return [flow(80, kind, []), ...own.flatMap(claims).map((claim) => flow(90, { ...kind, ...claim }, then))];
+  };
+  return [
+    ...macs.map((mac) => flow(60, { dl_src: mac }, checked)),
+    ...check(4, ARP, (cidr) => macs.map((mac) => ({ dl_src: mac, arp_spa: cidr })), checked),
+    ...check(6, ADVERTISEMENT, (cidr) => [advertising(cidr)], PASS),
+  ];
+}
+
+export function compileSpoofDrop(bridge: string): Flow[] {
+  return [flowsFor(bridge, "the source is not one of the port's addresses")(Int.source, 0, {}, [])];
+}

@@ -1,0 +1,142 @@
+import { EventEmitter } from "node:events";
+import type { Log } from "../../util/log.js";
+import { Channel } from "./channel.js";
+import { SwitchError } from "./errors.js";
+import { BARRIER, INTERNAL_TABLE, countRequest, flushZoneRequest, monitorRequest } from "./messages.js";
+import { readCount, readFlowEvents, readPause, type FlowEvent, type Message } from "./messages.js";
+
+export type { FlowEvent };
+
+export interface WatchEvents {
+  /** Each change from now on is reported. Anything may have happened before. */
+  up: [];
+  down: [reason: string];
+  flow: [event: FlowEvent];
+}
+
+const RETRY_MS = 50;
+/** ovs-vswitchd answers nothing while it adds a few thousand ports. */
+const TIMEOUT_MS = 20_000;
+
+/**
+ * Reports every change to a bridge's flows, by anybody, and whether the bridge is there at all.
+ *
+ * | What is done                                                      | Events                                   |
+ * |-------------------------------------------------------------------|------------------------------------------|
+ * | `add`: new, over an identical flow, or with other cookie, actions | one `added`, with the new cookie         |
+ * | `modify` that changes something                                   | one `modified` for each flow             |
+ * | `delete`, `delete_strict`, expiry                                 | one `deleted` for each flow, if any      |
+ * | A bundle that is refused                                          | none                                     |
+ * | A flush, by a change of `fail_mode` or of the controllers         | one `deleted` for each flow              |
+ * | Deleting the bridge                                               | the same, and then `down`                |
+ * | `learn`: new, changed, refreshed                                  | one `added`, some `modified`, none       |
+ *
+ * So a flow that is overwritten under another cookie goes without any event that bears its own. `count` shows it.
+ *
+ * With 128 KiB of events unread, the switch pauses the monitor, but never within a bundle. On resuming, it reports the
+ * net effect of what was done meanwhile, and nothing of a flow that was overwritten and then deleted. Events are exact
+ * for a writer who calls `barrier` between bundles.
+ */
+export class FlowWatch extends EventEmitter<WatchEvents> {
+  private channel: Channel | undefined;
+  private retry: NodeJS.Timeout | undefined;
+  private running = false;
+  private isUp = false;
+  /** Present while the monitor is paused: those who wait for the end of that. */
+  private paused: (() => void)[] | undefined;
+
+  constructor(
+    private readonly runDirectory: string,
+    private readonly bridge: string,
+    private readonly log: Log,
+    private readonly timeoutMs = TIMEOUT_MS,
+  ) {
+    super();
+  }
+
+  get connected(): boolean {
+    return this.isUp;
+  }
+
+  start(): void {
+    if (this.running) return;
+    this.running = true;
+    this.connect();
+  }
+
+  /** Rejects whatever is pending, and emits nothing more. */
+  stop(): void {
+    this.running = false;
+    clearTimeout(this.retry);
+    this.channel?.close();
+  }
+
+  /** Resolves once the events of all changes committed before the call have been emitted. */
+  async barrier(): Promise<void> {
+    const channel = this.connection();
+    await channel.request(BARRIER);
+    if (!this.paused) return;
+    await new Promise<void>((resolve) => this.paused?.push(resolve));
+    if (channel !== this.channel) throw new SwitchError(`${this.bridge}: the connection was lost`);
+  }
+
+  /** The number of flows on the bridge, or of those with this cookie. */
+  async count(cookie?: bigint): Promise<number> {
+    const ask = async (table?: number): Promise<number> => {
+      let count = 0;
+      await this.connection().request(countRequest(cookie, table), (reply) => (count = readCount(reply)));
+      return count;
+    };
+    return (await ask()) - (cookie === 0n ? await ask(INTERNAL_TABLE) : 0);
+  }
+
+  /** Forgets the connections of a conntrack zone. */
+  async flushZone(zone: number): Promise<void> {
+    await this.connection().command(flushZoneRequest(zone));
+  }
+
+  private connection(): Channel {
+    if (this.channel && this.isUp) return this.channel;
+    throw new SwitchError(`${this.bridge}: no connection to ovs-vswitchd`);
+  }
+
+  private connect(): void {
+    const channel = Channel.open(this.runDirectory, this.bridge, this.timeoutMs, {
+      onMessage: (message) => this.take(message),
+      onClose: (reason) => this.closed(reason),
+    });
+    this.channel = channel;
+    channel
+      .request(monitorRequest("changes"), () => {
+        this.isUp = true;
+        this.log.debug(`Watching the flows of ${this.bridge}`);
+        this.emit("up");
+      })
+      .catch((error: unknown) => {
+        if (!(error instanceof SwitchError)) throw error;
+        channel.close(error.message);
+      });
+  }
+
+  private take(message: Message): void {
+    for (const event of readFlowEvents(message)) if (this.running) this.emit("flow", event);
+    const paused = readPause(message);
+    if (paused === true) this.paused ??= [];
+    else if (paused === false) this.endPause();
+  }
+
+  private endPause(): void {
+    for (const resolve of this.paused ?? []) resolve();
+    this.paused = undefined;
+  }
+
+  private closed(reason: SwitchError): void {
+    const wasUp = this.isUp;
+    this.isUp = false;
+    this.channel = undefined;
+    this.endPause();
+    if (!this.running) return;
+    this.retry = setTimeout(() => this.connect(), RETRY_MS);
+    if (wasUp) this.emit("down", reason.message);
+  }
+}

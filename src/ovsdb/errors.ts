@@ -1,7 +1,0 @@
-/** ovsdb-server is away or silent, refused a request, or sent something that makes no sense. */
-export class OvsdbError extends Error {
-  override readonly name = this.constructor.name;
-}
-
-/** The peer answered a request with an error. The connection is still good. */
-export class RpcRefused extends OvsdbError {}

@@ -1,0 +1,47 @@
+import type { Meter } from "../model/meter.js";
+import type { BridgeRow, PortRow, RowChange, SwitchView } from "../model/switch.js";
+import type { FlowSet } from "./flow-set.js";
+
+/** One owner's changes to OVSDB, which are made together or not at all. */
+export interface Write {
+  readonly owner: string;
+  readonly changes: readonly (RowChange | undefined)[];
+  /** Set if the write undoes somebody else's change. The log then says "Repaired" and this. */
+  readonly repairs?: string;
+  /** A port that is deleted only once this bridge has its new flows. What the bridge has learned behind it goes too. */
+  readonly retires?: { readonly bridge: string; readonly ofport: number | undefined };
+}
+
+/** What a feature wants the switch to have. The dataplane writes it, in this order. */
+export interface Contribution {
+  /** Rows that flows depend on, or that a port is not ready without. ovs-vswitchd applies them before the flows. */
+  readonly earlyRows?: readonly Write[];
+  readonly meters?: ReadonlyMap<number, Meter>;
+  readonly flows?: readonly FlowSet[];
+  readonly lateRows?: readonly Write[];
+  /** The local VLANs whose flood lists are still missing. Their ports are not ready. */
+  readonly unreachable?: readonly number[];
+  /** By owner: why ovs-vswitchd cannot use a row that it was given. This keeps the host out of sync. */
+  readonly failures?: ReadonlyMap<string, string>;
+}
+
+function ownerOf({ bridges }: SwitchView, change: RowChange): string {
+  if (change.kind === "add-manager") return `manager/${change.target}`;
+  if (change.kind === "add-bridge") return `bridge/${change.name}`;
+  if (change.kind === "add-port") return `interface/${change.name}`;
+  if (change.kind === "put-qos") return `qos/${change.spec.externalIds.id ?? ""}`;
+  if ("qos" in change || "queue" in change) return `qos/${"qos" in change ? change.qos : change.queue}`;
+  const uuid = "port" in change ? change.port : "interface" in change ? change.interface : change.bridge;
+  const isIt = (row: BridgeRow | PortRow["interfaces"][number] | PortRow): boolean => row.uuid === uuid;
+  for (const bridge of bridges.values()) {
+    if (isIt(bridge)) return `bridge/${bridge.name}`;
+    for (const port of bridge.ports.values())
+      if (isIt(port) || port.interfaces.some(isIt)) return `interface/${port.name}`;
+  }
+  return "a row that is gone";
+}
+
+/** For changes that do not depend on each other. Each is owned by the row that it writes. */
+export function writesByRow(view: SwitchView, changes: readonly RowChange[], repairs?: string): Write[] {
+  return changes.map((change) => ({ owner: ownerOf(view, change), changes: [change], repairs }));
+}

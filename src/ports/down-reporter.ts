@@ -1,0 +1,90 @@
+// Finds the ports that the server must be told are down: those that have left br-int, and those that cannot be wired.
+import { activeBinding, isDistributed, isSwitched, statusOn } from "../model/decision.js";
+import type { HostSettings } from "../model/host.js";
+import type { Port } from "../model/objects.js";
+import { lastGood } from "../model/resources.js";
+import type { BridgeRow, RowChange, SwitchView } from "../model/switch.js";
+import type { Uuid } from "../model/values.js";
+import { Key, portIdsOf, vifsOn } from "../model/vif.js";
+import type { Log } from "../util/log.js";
+import type { LocalPort, PortTable } from "./port-table.js";
+import type { PortState } from "./state.js";
+import { StatusQueue } from "./status-queue.js";
+
+/** The port has no flows, and not merely because the server has yet to describe it. */
+function isTurnedAway({ config, blocker }: PortState): boolean {
+  return config === undefined && blocker !== undefined && blocker.kind !== "unknown";
+}
+
+export class DownReporter {
+  readonly queue: StatusQueue;
+  private present: ReadonlySet<Uuid> = new Set();
+  /** The XOR of the port ids on br-int. */
+  private checksum = 0n;
+  /** For a port that is plugged but not wired: the revision at which it was queued. */
+  private readonly queuedAt = new WeakMap<LocalPort, number>();
+
+  constructor(
+    private readonly settings: HostSettings,
+    log: Log,
+    private readonly ports: PortTable,
+    private readonly view: () => SwitchView | undefined,
+  ) {
+    this.queue = new StatusQueue(log, {
+      describe: (id) => `reporting port ${id} down`,
+      plugged: () => this.present,
+      judge: () => {
+        const served = this.served();
+        return (id, port) => (port && !served.has(id) && this.isUpHere(port) ? "down" : undefined);
+      },
+    });
+    this.queue.needsSearch = true;
+  }
+
+  /** `ids` are the ports that are on br-int now. */
+  follow(ids: ReadonlySet<Uuid>): void {
+    const left = [...this.present].filter((id) => !ids.has(id));
+    for (const id of [...left, ...[...ids].filter((each) => !this.present.has(each))])
+      this.checksum ^= BigInt(`0x${id.replaceAll("-", "")}`);
+    for (const id of left) this.queue.add(id);
+    this.present = ids;
+  }
+
+  /** If the checksum that the last run stored matches, no port was removed meanwhile, so the server is not asked. */
+  adopt(integration: BridgeRow | undefined): void {
+    this.queue.needsSearch = integration?.externalIds[Key.portChecksum] !== this.checksum.toString(16);
+  }
+
+  /** Must be written before a new port is reported up. Otherwise that port could leave unnoticed after a crash. */
+  checksumChange(integration: BridgeRow | undefined): RowChange | undefined {
+    const text = this.queue.isEmpty ? this.checksum.toString(16) : "unsettled";
+    if (integration === undefined || integration.externalIds[Key.portChecksum] === text) return undefined;
+    return { kind: "edit-bridge", bridge: integration.uuid, edit: { externalIds: { [Key.portChecksum]: text } } };
+  }
+
+  /** Guests that are cut off but ACTIVE go first. They are few, and a long queue of unplugged ports must not hide them. */
+  queueUnwired(): void {
+    for (const local of this.ports.all) {
+      const port = isTurnedAway(local.state) ? lastGood(local.state.answer) : undefined;
+      if (!port || this.queuedAt.get(local) === port.revision || statusOn(this.settings.host, port) !== "ACTIVE")
+        continue;
+      this.queuedAt.set(local, port.revision);
+      this.queue.add(port.id, { urgent: true });
+    }
+  }
+
+  /** The ports that are wired or may be at any moment, and those that are on another bridge. */
+  private served(): Set<Uuid> {
+    const others = [...(this.view()?.bridges.values() ?? [])].filter(
+      ({ name }) => name !== this.settings.bridges.integration,
+    );
+    const own = this.ports.states.flatMap((port) => (isTurnedAway(port) ? [] : port.vif));
+    return portIdsOf([...own, ...others.flatMap(vifsOn)]);
+  }
+
+  private isUpHere(port: Port): boolean {
+    const binding = activeBinding(port);
+    const ours = isDistributed(port) || (binding !== undefined && isSwitched(binding));
+    return ours && (statusOn(this.settings.host, port) ?? "DOWN") !== "DOWN";
+  }
+}
