@@ -57,7 +57,8 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     const features = environment.features.filter((feature) => feature.enabled(settings));
     const types = features.flatMap((feature) => feature.resources?.(settings) ?? []);
     for (const type of types) server.subscribeToObjects(type);
-    this.configurations = features.reduce((all, feature) => ({ ...all, ...feature.agentState?.(settings) }), {});
+    const extensions = features.flatMap(({ extension }) => extension ?? []);
+    this.configurations = features.reduce((all, each) => ({ ...all, ...each.agentState?.(settings) }), { extensions });
 
     const runner = (this.runner = new TaskRunner(log));
     const task = (job: string, run: () => Promise<void>, longestMs: number, after = (): void => this.observe()): Task =>

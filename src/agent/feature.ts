@@ -1,4 +1,5 @@
 // What a feature is to the agent. docs/architecture.md walks through adding one.
+import type { Configurable } from "../config/load.js";
 import type { OptionName } from "../config/options.js";
 import type { Settings } from "../config/settings.js";
 import type { FoundSwitch } from "../dataplane/adoption.js";
@@ -20,9 +21,9 @@ import type { Log } from "../util/log.js";
 import type { ServerTask, ServerWork } from "./server-tasks.js";
 import type { Tracer } from "./tracer.js";
 
-export interface Feature {
+export interface Feature extends Configurable {
   enabled(settings: Settings): boolean;
-  /** The types of object whose pushes it needs. */
+  /** The types of object whose pushes it needs: any of `Objects`, or types that it declares for itself. */
   resources?(settings: Settings): ObjectType[];
   /** Joins the `configurations` of `report_state`. */
   agentState?(settings: Settings): object;

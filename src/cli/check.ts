@@ -18,6 +18,7 @@ import { readSwitch } from "../ovs/ovsdb/ovsdb.js";
 import { Exit } from "../control/protocol.js";
 import { commandLog, isDebugging } from "./settings.js";
 import { columns, count, show, type Format } from "./terminal.js";
+import { FEATURES } from "../features/index.js";
 
 const NAMES = ["configuration", "switch", "host", "broker", "server"] as const;
 type Name = (typeof NAMES)[number];
@@ -177,7 +178,7 @@ async function examineLive(config: Config, settings: Settings, log: Log): Promis
 }
 
 export async function examine(sources: Sources, { offline = false } = {}): Promise<Examination> {
-  const config = loadConfig(sources);
+  const config = loadConfig(sources, FEATURES);
   const { settings } = config;
   const why = settings ? "offline" : "the configuration has mistakes";
   const live =

@@ -15,12 +15,13 @@ import { Supervision } from "../service/supervision.js";
 import { AgentConflict, stackOf } from "../util/errors.js";
 import { VERSION } from "../util/version.js";
 import { print } from "./terminal.js";
+import { FEATURES } from "../features/index.js";
 
 /** A file that has become wrong must not stop a running agent, nor keep logrotate from taking the old log away. */
 function reloaderOf(sources: Sources, initial: LogSettings, log: ManagedLog): () => void {
   let current = initial;
   return () => {
-    const { settings, problems } = loadConfig(sources);
+    const { settings, problems } = loadConfig(sources, FEATURES);
     current = settings?.log ?? current;
     log.reconfigure(current);
     for (const problem of problems) log.warn(describeProblem(problem));
@@ -74,7 +75,7 @@ function explain(error: unknown, config: Config, log: ManagedLog): number {
 
 /** Returns the exit code. */
 export async function run(sources: Sources): Promise<number> {
-  const config = loadConfig(sources);
+  const config = loadConfig(sources, FEATURES);
   if (config.settings === undefined) {
     print(
       config.problems.map((problem) => `${problem.severity}: ${describeProblem(problem)}`),

@@ -4,6 +4,7 @@ import type { Settings } from "../config/settings.js";
 import type { Log } from "../util/log.js";
 import { Exit, Failure } from "../control/protocol.js";
 import { print } from "./terminal.js";
+import { FEATURES } from "../features/index.js";
 
 /** To the terminal, and never into the agent's own log file. */
 export function commandLog(debug: boolean): Log {
@@ -12,7 +13,7 @@ export function commandLog(debug: boolean): Log {
 }
 
 export function settingsFrom(sources: Sources): Settings {
-  const { settings, problems } = loadConfig(sources);
+  const { settings, problems } = loadConfig(sources, FEATURES);
   if (settings) return settings;
   const errors = problems.filter(({ severity }) => severity === "error").map(describeProblem);
   const rest = errors.length > 1 ? ` "holdfast check" lists ${errors.length - 1} more.` : "";

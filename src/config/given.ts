@@ -1,7 +1,7 @@
 // What the operator wrote for an option: oslo.config's precedence and its `$name` substitution.
 import { hostname } from "node:os";
 import { type IniFile, sectionName } from "./ini.js";
-import { isSupported, splitOption, SUPPORTED } from "./options.js";
+import { type OptionTable, splitOption } from "./options.js";
 import { BadValue, type Place } from "./problem.js";
 import { boolean } from "./types.js";
 
@@ -24,6 +24,7 @@ export class Given {
   private readonly files: readonly ReadonlyMap<string, Written>[];
 
   constructor(
+    readonly options: OptionTable,
     files: readonly IniFile[],
     private readonly env: Environment,
     private readonly overrides: Readonly<Record<string, string>>,
@@ -42,7 +43,7 @@ export class Given {
     const variable = `OS_${section}__${name}`.toUpperCase();
     const text = this.env[variable];
     if (text !== undefined) return { text, file: `the environment variable ${variable}` };
-    const names = [option, ...(isSupported(option) ? SUPPORTED[option].aliases : [])];
+    const names = [option, ...(this.options[option]?.aliases ?? [])];
     return this.files.flatMap((file) => names.map((name) => file.get(name))).find((found) => found !== undefined);
   }
 
@@ -50,13 +51,12 @@ export class Given {
   expand(option: string, text: string, mayKeep?: (rest: string) => boolean): string {
     const expanded = new Map<string, string | undefined>();
     const valueOf = (target: string): string | undefined => {
-      const raw =
-        this.find(target)?.text ?? IMPLIED.get(target) ?? (isSupported(target) ? SUPPORTED[target].default : undefined);
+      const raw = this.find(target)?.text ?? IMPLIED.get(target) ?? this.options[target]?.default;
       if (raw === undefined) return undefined;
       if (!expanded.has(target)) expanded.set(target, undefined).set(target, replace(target, raw));
       const value = expanded.get(target);
       if (value === undefined) throw new BadValue("refers to itself", "Write the value out, or $$ for a dollar sign");
-      if (!isSupported(target) || SUPPORTED[target].type !== boolean) return value;
+      if (this.options[target]?.type !== boolean) return value;
       return boolean(value) ? "True" : "False";
     };
     const replace = (owner: string, raw: string): string => {

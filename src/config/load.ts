@@ -3,12 +3,12 @@ import { resolve } from "node:path";
 import { type FileSource, readSource, withDefaults } from "./files.js";
 import { type Environment, Given } from "./given.js";
 import { resolveMessaging } from "./messaging.js";
-import { type OptionName, PYTHON_AGENT, SUPPORTED } from "./options.js";
+import { type FeatureOptions, type OptionName, PYTHON_AGENT, supportedOptions } from "./options.js";
 import type { Problem } from "./problem.js";
 import { resolveReported } from "./reported.js";
 import { runtimeDirectoryOf } from "./runtime-directory.js";
-import type { LogSettings, Settings } from "./settings.js";
-import { resolveBridges, resolveOvsdb, resolveTunnels } from "./switch.js";
+import type { CoreSettings, LogSettings, Settings } from "./settings.js";
+import { resolveBridges, resolveOvsdb } from "./switch.js";
 import { unreadLines, unsupportedOptions } from "./unread.js";
 import { Values } from "./values.js";
 
@@ -31,19 +31,28 @@ export interface Config {
   problemAt(option: OptionName, message: string, fix: string): Problem;
 }
 
-export function loadConfig({ files, overrides = {}, env }: Sources): Config {
+/** A feature's part in the configuration. */
+export interface Configurable extends FeatureOptions {
+  /** Returns its fields of `Settings`. A rule between options reports a mistake through `values.refuse`. */
+  configure?(values: Values): Partial<Settings>;
+}
+
+export function loadConfig({ files, overrides = {}, env }: Sources, features: readonly Configurable[]): Config {
+  const supported = supportedOptions(features);
   const sources = withDefaults(files, env.HOME);
   const parsed = sources.flatMap(readSource);
-  const values = new Values(new Given(parsed, env, overrides));
+  const values = new Values(new Given(supported, parsed, env, overrides));
   // Options that this host turns out not to need are checked too.
-  values.good(...(Object.keys(SUPPORTED) as OptionName[]));
-  const settings = resolveSettings(values, env);
+  values.good(...(Object.keys(supported) as OptionName[]));
+  const core = resolveCore(values, env);
+  const settings = features.reduce((all, each) => ({ ...all, ...each.configure?.(values) }), core) as Settings;
 
   const problems = [
     ...parsed.flatMap((file) => file.problems),
-    ...values.problems,
+    // By place, so that the order does not depend on which feature declares an option.
+    ...values.problems.toSorted((a, b) => (a.file ?? "").localeCompare(b.file ?? "") || (a.line ?? 0) - (b.line ?? 0)),
     ...unsupportedOptions(values),
-    ...parsed.flatMap((file) => unreadLines(file.assignments)),
+    ...parsed.flatMap((file) => unreadLines(file.assignments, supported)),
   ];
   // With nothing but defaults, the agent would take the firewall and the tunnels off a host that has them.
   if (sources.length === 0 && !values.isSet("[DEFAULT] transport_url")) {
@@ -68,7 +77,7 @@ export function viewSettings(settings: Settings): Record<string, unknown> {
   };
 }
 
-function resolveSettings(values: Values, env: Environment): Settings {
+function resolveCore(values: Values, env: Environment): CoreSettings {
   const host = values.get("[DEFAULT] host") ?? hostname();
   const ovsRunDirectory = resolve(env.OVS_RUNDIR || "/var/run/openvswitch");
   return {
@@ -79,7 +88,6 @@ function resolveSettings(values: Values, env: Environment): Settings {
     ovsRunDirectory,
     runtimeDirectory: runtimeDirectoryOf(env),
     bridges: resolveBridges(values),
-    tunnels: resolveTunnels(values),
     firewall: {
       driver: values.get("[securitygroup] firewall_driver"),
       driverNamed: (values.written("[securitygroup] firewall_driver")?.text.replace(/#.*|[\s"']/g, "") ?? "") !== "",
@@ -87,8 +95,6 @@ function resolveSettings(values: Values, env: Environment): Settings {
       permittedEthertypes: [...new Set(values.get("[securitygroup] permitted_ethertypes"))],
     },
     distributedRouting: values.get("[agent] enable_distributed_routing"),
-    qos: values.get("[agent] extensions").includes("qos"),
-    trunks: values.get("[ovs] trunk_enabled"),
     reportIntervalSeconds: values.get("[agent] report_interval"),
     reported: resolveReported(values, host),
     metrics: values.get("[holdfast] metrics_address"),

@@ -21,13 +21,13 @@ export const firewallDriver: Type<"openvswitch" | "noop"> = (value) => {
   );
 };
 
-export const extensions: Type<"qos"[]> = list((name) => {
-  if (name === "qos") return name;
-  throw new BadValue(
-    "asks for an extension that holdfast does not have",
-    "Remove all but qos, or keep the Python agent on this host",
-  );
-});
+export function extensions(known: readonly string[]): Type<string[]> {
+  const fix = `Remove all but ${known.join(", ")}, or keep the Python agent on this host`;
+  return list((name) => {
+    if (known.includes(name)) return name;
+    throw new BadValue("asks for an extension that holdfast does not have", fix);
+  });
+}
 
 export const ethertypes: Type<number[]> = list((item) => {
   if (/^0x[0-9a-f]{1,4}$/i.test(item)) return Number(item);

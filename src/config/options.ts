@@ -1,4 +1,5 @@
-// Every option of the Python agent, as supported, ignored or refused. docs/options.md is made from this file.
+// Every option of the Python agent, as supported, ignored or refused, apart from those that a feature declares.
+// docs/options.md is made from both.
 import { TUNNEL_TYPES } from "../model/objects.js";
 import * as neutron from "./neutron-types.js";
 import { parseTransportUrl } from "./transport-url.js";
@@ -17,16 +18,16 @@ export interface Supported<T> {
   readonly aliases: readonly string[];
 }
 
-function option<T>(type: types.Type<T>, byDefault: string, meaning: string, ...aliases: string[]): Supported<T> {
+export function option<T>(type: types.Type<T>, byDefault: string, meaning: string, ...aliases: string[]): Supported<T> {
   return { type, default: byDefault, meaning, aliases };
 }
 
-const flag = (byDefault: boolean, meaning: string, ...aliases: string[]): Supported<boolean> =>
+export const flag = (byDefault: boolean, meaning: string, ...aliases: string[]): Supported<boolean> =>
   option(boolean, String(byDefault), meaning, ...aliases);
 const unset = (meaning: string, ...aliases: string[]): Supported<string | undefined> =>
   option(optional(text), "", meaning, ...aliases);
 /** oslo.config reads an empty number as none at all. */
-const number = (
+export const number = (
   type: types.Type<number>,
   byDefault: number,
   meaning: string,
@@ -34,11 +35,13 @@ const number = (
 ): Supported<number> =>
   option((value) => (value === "" ? byDefault : type(value)), String(byDefault), meaning, ...aliases);
 const seconds = (min: number): types.Type<number> => integer(min, types.MAX_SECONDS);
+const extensions = (names: readonly string[]): Supported<string[]> =>
+  option(neutron.extensions(names), "", `Only ${names.join(", ")}. Any other is refused`);
 const BOTH_WAYS = ["egress", "ingress"];
 const INVENTORY = "allocation_ratio:1.0,min_unit:1,step_size:1,reserved:0";
 
 // prettier-ignore
-export const SUPPORTED = {
+export const CORE_OPTIONS = {
   "[DEFAULT] host": option(optional(types.host), "", "The name that ports are bound to. Unset: the machine's host name"),
   "[DEFAULT] transport_url": option(parseTransportUrl, "rabbit://", "The brokers, their credentials and the virtual host"),
   "[DEFAULT] control_exchange": option(text, "neutron", "The server's topic exchange"),
@@ -70,7 +73,6 @@ export const SUPPORTED = {
   "[ovs] igmp_flood": flag(true, "With snooping, flood multicast to the other bridges. Unset: as the switch has it, and on a new host true"),
   "[ovs] igmp_flood_reports": flag(true, "With snooping, flood membership reports to the other bridges"),
   "[ovs] igmp_flood_unregistered": flag(true, "With snooping, flood groups that nobody joined. Unset: as the switch has it, and on a new host true"),
-  "[ovs] trunk_enabled": flag(true, "Wire trunks and their subports"),
   "[ovs] resource_provider_bandwidths": option(neutron.rates("bridge", BOTH_WAYS), "", "Reported for Placement"),
   "[ovs] resource_provider_inventory_defaults": option(neutron.inventory, INVENTORY, "Reported for Placement"),
   "[ovs] resource_provider_hypervisors": option(types.dictionary("bridge:hypervisor", text), "", "Reported for Placement"),
@@ -80,15 +82,8 @@ export const SUPPORTED = {
   "[ovs] resource_provider_packet_processing_inventory_defaults": option(neutron.inventory, INVENTORY, "Reported for Placement"),
 
   "[agent] tunnel_types": option(types.list(choice(...TUNNEL_TYPES)), "", "Any of vxlan, gre and geneve"),
-  "[agent] vxlan_udp_port": number(port, 4789, "The port of VXLAN tunnels"),
-  "[agent] l2_population": flag(false, "Take tunnels and MAC addresses from the server"),
-  "[agent] arp_responder": flag(false, "Answer ARP locally. Needs l2_population"),
   "[agent] enable_distributed_routing": flag(false, "Distributed routers. With tunnels, needs l2_population"),
-  "[agent] dont_fragment": flag(true, "Set the DF bit on tunnel packets"),
-  "[agent] tunnel_csum": flag(false, "Checksum tunnel packets"),
-  "[agent] dscp": option(optional(integer(0, 63)), "", "The DSCP of tunnel packets"),
-  "[agent] dscp_inherit": flag(false, "Copy it from the inner packet instead"),
-  "[agent] extensions": option(neutron.extensions, "", "Only qos. Any other is refused"),
+  "[agent] extensions": extensions([]),
   "[agent] report_interval": number(types.float(0, types.MAX_SECONDS), 30, "Seconds between heartbeats. 0: none"),
   "[agent] log_agent_heartbeats": flag(false, "Ask the server to log each heartbeat"),
 
@@ -124,8 +119,30 @@ export const SUPPORTED = {
   "[holdfast] metrics_address": option(optional(types.endpoint()), "", "HOST:PORT for metrics and health checks. Unset: off"),
 };
 
-export type OptionName = keyof typeof SUPPORTED;
-export type ValueOf<Name extends OptionName> = ReturnType<(typeof SUPPORTED)[Name]["type"]>;
+/** By name, such as `[ovs] local_ip`. */
+export type OptionTable = Readonly<Record<string, Supported<unknown>>>;
+
+/** @public A feature adds the type of its table here, which gives its options their types in `Values`. */
+export interface OptionTables {
+  core: typeof CORE_OPTIONS;
+}
+
+export type OptionName = { [Owner in keyof OptionTables]: keyof OptionTables[Owner] }[keyof OptionTables];
+export type ValueOf<Name extends OptionName> = ReturnType<
+  Extract<OptionTables[keyof OptionTables], Record<Name, Supported<unknown>>>[Name]["type"]
+>;
+
+export interface FeatureOptions {
+  /** The options that only this feature reads. */
+  readonly options?: OptionTable;
+  /** The name that `[agent] extensions` accepts for it, and that `report_state` lists while it is enabled. */
+  readonly extension?: string;
+}
+
+export function supportedOptions(features: readonly FeatureOptions[]): OptionTable {
+  const core = { ...CORE_OPTIONS, "[agent] extensions": extensions(features.flatMap((each) => each.extension ?? [])) };
+  return features.reduce((all, { options }) => ({ ...all, ...options }), core);
+}
 
 export interface Unsupported {
   /** What happens when one is set: nothing, a warning, or the end of the start. False and empty count as not set. */
@@ -208,10 +225,6 @@ export const UNSUPPORTED: readonly Unsupported[] = [
     agent: "veth_mtu availability_zone prevent_arp_spoofing agent_type",
   }),
 ];
-
-export function isSupported(option: string): option is OptionName {
-  return Object.hasOwn(SUPPORTED, option);
-}
 
 /** `[ovs] local_ip` as `ovs` and `local_ip`. */
 export function splitOption(option: string): [section: string, name: string] {

@@ -66,17 +66,11 @@ export interface BridgeSettings {
   };
 }
 
+/** The tunnels feature adds the fields that only it reads. */
 export interface TunnelSettings {
   /** Never empty. */
   readonly types: readonly TunnelType[];
   readonly localIp: Ip;
-  readonly l2population: boolean;
-  /** In effect: it needs l2population, and distributed routing turns it on. */
-  readonly arpResponder: boolean;
-  readonly vxlanUdpPort: number;
-  readonly dontFragment: boolean;
-  readonly checksum: boolean;
-  readonly dscp?: number | "inherit";
 }
 
 export interface FirewallSettings {
@@ -94,7 +88,7 @@ export interface LogSettings {
   readonly file?: string;
 }
 
-export interface Settings {
+export interface CoreSettings {
   readonly host: string;
   readonly log: LogSettings;
   readonly messaging: MessagingSettings;
@@ -104,16 +98,17 @@ export interface Settings {
   /** `RUNTIME_DIRECTORY`: where holdfast keeps its own. */
   readonly runtimeDirectory: string;
   readonly bridges: BridgeSettings;
-  readonly tunnels?: TunnelSettings;
   readonly firewall: FirewallSettings;
   readonly distributedRouting: boolean;
-  /** `extensions` holds `qos`. */
-  readonly qos: boolean;
-  readonly trunks: boolean;
   /** 0: no heartbeats. */
   readonly reportIntervalSeconds: number;
   /** What the agent only passes on in `report_state`, by the server's keys: the vhost-user folder, Placement. */
   readonly reported: Readonly<Record<string, unknown>>;
   /** `[holdfast] metrics_address`. */
   readonly metrics?: { readonly host: string; readonly port: number };
+}
+
+/** A feature adds its own fields to this interface, and fills them in `configure`. */
+export interface Settings extends CoreSettings {
+  readonly tunnels?: TunnelSettings;
 }

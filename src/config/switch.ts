@@ -1,14 +1,14 @@
 // The settings of Open vSwitch, and the rules that hold between its options.
 import { resolve } from "node:path";
-import { type OptionName, SUPPORTED } from "./options.js";
-import type { BridgeSettings, OvsdbSettings, TunnelSettings } from "./settings.js";
+import { type OptionName, CORE_OPTIONS } from "./options.js";
+import type { BridgeSettings, OvsdbSettings } from "./settings.js";
 import { resolveTls } from "./tls.js";
 import type { Values } from "./values.js";
 
 export function resolveOvsdb(values: Values, runDirectory: string): OvsdbSettings {
   const given = values.get("[ovs] ovsdb_connection");
   // The default has a listener only where the Python agent once made one.
-  const fallback = given.join() === SUPPORTED["[ovs] ovsdb_connection"].default ? ["unix:db.sock"] : [];
+  const fallback = given.join() === CORE_OPTIONS["[ovs] ovsdb_connection"].default ? ["unix:db.sock"] : [];
   const connections = [...given, ...fallback].map((connection) =>
     connection.startsWith("unix:") ? `unix:${resolve(runDirectory, connection.slice("unix:".length))}` : connection,
   );
@@ -72,43 +72,4 @@ function checkNamesDiffer(values: Values): void {
     const [blamed, named] = values.isSet(option) ? [option, other] : [other, option];
     values.refuse(blamed, `${name} is also the name in ${named}`, "Give each bridge and patch port a name of its own");
   }
-}
-
-export function resolveTunnels(values: Values): TunnelSettings | undefined {
-  const types = [...new Set(values.get("[agent] tunnel_types"))];
-  if (types.length === 0) return undefined;
-  const localIp = values.get("[ovs] local_ip");
-  const l2population = values.get("[agent] l2_population");
-  const distributed = values.get("[agent] enable_distributed_routing");
-  const dscp = values.get("[agent] dscp");
-
-  if (distributed && !l2population && values.good("[agent] l2_population")) {
-    values.refuse(
-      "[agent] enable_distributed_routing",
-      "distributed routing over tunnels needs l2population",
-      "Set [agent] l2_population = true, and load that mechanism driver on the server",
-    );
-  }
-  if (localIp === undefined) {
-    const blamed = values.isSet("[ovs] local_ip") ? "[ovs] local_ip" : "[agent] tunnel_types";
-    if (values.good("[ovs] local_ip")) {
-      values.refuse(
-        blamed,
-        "tunnels need an endpoint",
-        "Set [ovs] local_ip to this host's address on the tunnel network",
-      );
-    }
-    return undefined;
-  }
-  return {
-    types,
-    localIp,
-    l2population,
-    arpResponder: l2population && (distributed || values.get("[agent] arp_responder")),
-    vxlanUdpPort: values.get("[agent] vxlan_udp_port"),
-    dontFragment: values.get("[agent] dont_fragment"),
-    checksum: values.get("[agent] tunnel_csum"),
-    // To the Python agent, 0 is no DSCP. Saying otherwise would rewrite its tunnel ports at a take-over.
-    dscp: values.get("[agent] dscp_inherit") ? "inherit" : dscp === 0 ? undefined : dscp,
-  };
 }

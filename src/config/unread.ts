@@ -2,20 +2,22 @@
 // other agents, so an unknown option is suspect only in the agent's own sections, or when it resembles a known one.
 import type { Values } from "./values.js";
 import type { Assignment } from "./ini.js";
-import { isSupported, splitOption, SUPPORTED, UNSUPPORTED } from "./options.js";
+import { CORE_OPTIONS, type OptionTable, splitOption, UNSUPPORTED } from "./options.js";
 import type { Problem } from "./problem.js";
 
 const OWN_SECTIONS = ["ovs", "agent", "securitygroup", "holdfast"];
 const SHARED_SECTIONS = ["DEFAULT", "oslo_messaging_rabbit"];
 const HEEDED = UNSUPPORTED.filter(({ treatment }) => treatment !== "ignored");
-const EFFECTIVE = [...Object.keys(SUPPORTED), ...HEEDED.flatMap(({ options }) => options)].map(splitOption);
-const KNOWN = new Set([
-  ...Object.entries(SUPPORTED).flatMap(([option, { aliases }]) => [option, ...aliases]),
-  ...UNSUPPORTED.flatMap(({ options }) => options),
-]);
 
-export function isKnown(option: string): boolean {
-  return KNOWN.has(option);
+/** Whether the Python agent has an option of this name. */
+export function isKnown(option: string, supported: OptionTable = CORE_OPTIONS): boolean {
+  const isAlias = (): boolean => Object.values(supported).some(({ aliases }) => aliases.includes(option));
+  return option in supported || isAlias() || UNSUPPORTED.some(({ options }) => options.includes(option));
+}
+
+/** The section and the name of each option that changes what holdfast does or says. */
+function effective(supported: OptionTable): [section: string, name: string][] {
+  return [...Object.keys(supported), ...HEEDED.flatMap(({ options }) => options)].map(splitOption);
 }
 
 /** Options that ask for something that holdfast does not do. */
@@ -32,30 +34,36 @@ export function unsupportedOptions(values: Values): Problem[] {
   );
 }
 
-export function unreadLines(assignments: readonly Assignment[]): Problem[] {
-  return assignments.flatMap((assignment) => [...swallowed(assignment), ...misplaced(assignment)]);
+export function unreadLines(assignments: readonly Assignment[], supported: OptionTable): Problem[] {
+  return assignments.flatMap((assignment) => [
+    ...swallowed(assignment, supported),
+    ...misplaced(assignment, supported),
+  ]);
 }
 
-function swallowed({ text, file, line }: Assignment): Problem[] {
+function swallowed({ text, file, line }: Assignment, supported: OptionTable): Problem[] {
   return text.split("\n").flatMap((continuation, offset) => {
     const name = /^(\w+)\s*=/.exec(continuation)?.[1] ?? /^\[\w+\]$/.exec(continuation)?.[0];
-    if (offset === 0 || !EFFECTIVE.some(([section, known]) => name === known || name === `[${section}]`)) return [];
+    if (offset === 0 || !effective(supported).some(([section, known]) => name === known || name === `[${section}]`))
+      return [];
     const message = `${name ?? ""} is indented, so it is read as part of the value on line ${line}`;
     return [{ severity: "warning", file, line: line + offset, message, fix: "Remove the indent" }];
   });
 }
 
-function misplaced({ section, sectionLine, name, file, line }: Assignment): Problem[] {
+function misplaced({ section, sectionLine, name, file, line }: Assignment, supported: OptionTable): Problem[] {
   const option = `[${section}] ${name}`;
   // A stray piece of a password is not to be quoted as a name.
-  if (KNOWN.has(option) || !/^[a-z][\w. -]{0,80}$/i.test(name)) return [];
+  if (isKnown(option, supported) || !/^[a-z][\w. -]{0,80}$/i.test(name)) return [];
   const warning = (message: string, fix: string): Problem[] => [
     { severity: "warning", option, file, line, message, fix },
   ];
   const isOwn = OWN_SECTIONS.includes(section);
   const isRead = isOwn || SHARED_SECTIONS.includes(section);
 
-  const homes = EFFECTIVE.filter(([, known]) => known === name).map(([home]) => home);
+  const homes = effective(supported)
+    .filter(([, known]) => known === name)
+    .map(([home]) => home);
   if (!isRead) {
     const meant = homes.find((home) => resembles(section, home));
     if (meant === undefined) return [];
@@ -65,11 +73,11 @@ function misplaced({ section, sectionLine, name, file, line }: Assignment): Prob
     );
   }
   // The server has ssl_* options of its own, and other agents keep their bridge in DEFAULT.
-  const home = homes.find((home) => isSupported(`[${home}] ${name}`) || isOwn);
+  const home = homes.find((home) => `[${home}] ${name}` in supported || isOwn);
   if (home !== undefined && (isOwn || !/^(ssl_|hostname$)/.test(name))) {
     return warning("ignored in this section", `Move it to [${home}]`);
   }
-  const meant = EFFECTIVE.find(([home, known]) => home === section && resembles(name, known))?.[1];
+  const meant = effective(supported).find(([home, known]) => home === section && resembles(name, known))?.[1];
   if (meant !== undefined) return warning("no such option, so it is ignored", `If you meant ${meant}, write that`);
   return isOwn ? warning("no such option, so it is ignored", "Check its spelling, or remove it") : [];
 }

@@ -1,8 +1,9 @@
 // Typed values of the supported options. It goes on after a bad one, so that all problems are reported at once.
 import type { Given, Written } from "./given.js";
 import { unquote } from "./ini.js";
-import { type OptionName, SUPPORTED, type ValueOf } from "./options.js";
+import type { OptionName, Supported, ValueOf } from "./options.js";
 import { BadValue, type Problem } from "./problem.js";
+import type { Type } from "./types.js";
 
 const URL_OPTION = "[DEFAULT] transport_url";
 const RABBIT = "[oslo_messaging_rabbit] ";
@@ -52,15 +53,15 @@ export class Values {
   }
 
   private read(option: OptionName): unknown {
-    const { type, default: byDefault } = SUPPORTED[option];
+    const { type, default: byDefault } = this.given.options[option] as Supported<unknown>;
     const text = this.written(option)?.text;
     if (text === undefined) return type(byDefault);
 
     const bare = text.replace(COMMENT, "");
-    let result = this.parse(option, text);
+    let result = this.parse(option, type, text);
     if (bare !== text && result instanceof BadValue) {
       // oslo.config has no trailing comments, but this value can mean nothing else.
-      result = this.parse(option, unquote(bare.trim()));
+      result = this.parse(option, type, unquote(bare.trim()));
       if (!(result instanceof BadValue)) this.warn(option, "the Python agent would not skip this comment", OWN_LINE);
     } else if (bare !== text) {
       this.warn(option, "what looks like a comment is read as part of the value", OWN_LINE);
@@ -75,12 +76,12 @@ export class Values {
     return type(byDefault);
   }
 
-  private parse(option: OptionName, text: string): unknown {
+  private parse(option: OptionName, type: Type<unknown>, text: string): unknown {
     const dollars: string[] = [];
     // Ahead of an @, an unknown $name can only be part of a password.
     const inPassword = (rest: string): boolean => option === URL_OPTION && rest.includes("@") && dollars.push(rest) > 0;
     try {
-      const value = SUPPORTED[option].type(this.given.expand(option, text, inPassword));
+      const value = type(this.given.expand(option, text, inPassword));
       if (dollars.length > 0) {
         this.warn(
           option,

@@ -8,7 +8,7 @@ import { uuid } from "./decode/check.js";
 import { decodePort } from "./decode/port.js";
 import { type Primitive, primitive } from "./decode/primitive.js";
 import { type Call, createCall, PLUGIN_TOPIC, type ReadCall, type RpcMethod, type Send } from "./rpc.js";
-import { OBJECT_VERSIONS, type ObjectType } from "./versions.js";
+import { Objects, type ObjectType } from "./versions.js";
 
 /** Keys are ANDed, and the values of each are ORed. */
 export type Filter = Readonly<Record<string, readonly string[]>>;
@@ -99,14 +99,14 @@ export function createApi(host: string, send: Send): NeutronApi {
   ): Promise<Primitive[]> {
     // The server takes some empty lists for no filter at all, and sends every object in the cloud.
     if (Object.values(filter).some((values) => values.length === 0)) return [];
-    return call(bulkPull, { resource_type: type, version, filter_kwargs: filter }, { onOverdue });
+    return call(bulkPull, { resource_type: type.name, version, filter_kwargs: filter }, { onOverdue });
   }
 
   async function pullPorts(ids: Iterable<Uuid>): Promise<Map<Uuid, Answer<Port>>> {
     const answers = new Map<Uuid, Answer<Port>>([...ids].map((id) => [id, { kind: "absent" }]));
     const left = [...answers.keys()];
     while (left.length > 0) {
-      const ports = await pull("Port", OBJECT_VERSIONS.Port, { id: left.splice(0, PORTS_PER_PULL) });
+      const ports = await pull(Objects.Port, Objects.Port.version, { id: left.splice(0, PORTS_PER_PULL) });
       for (const { id, fields } of ports) answers.set(id, decodePort(fields));
     }
     return answers;
@@ -121,12 +121,12 @@ export function createApi(host: string, send: Send): NeutronApi {
     pullPorts,
     listObjects,
     pullOwnVersion: (type, filter) => pull(type, null, filter),
-    pullObjects: (type, filter, onOverdue) => pull(type, OBJECT_VERSIONS[type], filter, onOverdue),
+    pullObjects: (type, filter, onOverdue) => pull(type, type.version, filter, onOverdue),
 
     async pullNetworkPorts(networkId, known) {
       const current: Port[] = [];
       const others: Uuid[] = [];
-      for (const { id, revision } of await listObjects("Port", { network_id: [networkId] })) {
+      for (const { id, revision } of await listObjects(Objects.Port, { network_id: [networkId] })) {
         const port = lastGood(known.get(id));
         // A distributed port's bindings change with no new revision.
         if (port !== undefined && port.revision === revision && !isDistributed(port)) current.push(port);

@@ -11,8 +11,7 @@ import { decodePush, type Push } from "./decode/push.js";
 import { ServerTooOld } from "./release.js";
 import { ReportClock } from "./report-clock.js";
 import type { AgentState } from "./report.js";
-import { pushSubscriptions } from "./topics.js";
-import type { ObjectType } from "./versions.js";
+import { pushSubscriptions, type ObjectType, Objects } from "./versions.js";
 
 export interface LinkState {
   readonly kind: "connecting" | "probing" | "ready";
@@ -47,9 +46,8 @@ export interface Server extends EventEmitter<LinkEvents> {
   flush(topic: string): Promise<void>;
 }
 
-/** The server pushes one object at a time, or all of a trunk's subports. Each may cost as much as the host has rules. */
+/** The server pushes most types one object at a time. Each may cost as much as the host has rules. */
 const MOST_OBJECTS = 100;
-const MOST_SUBPORTS = 4094;
 const PULL_FOR_SKIPPED_MS = 60_000;
 
 export class ServerLink extends EventEmitter<LinkEvents> implements Server {
@@ -85,7 +83,7 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
       settings.host,
       (request, options) => this.current?.conversation.send(request, options) ?? this.noSession(),
     );
-    for (const type of ["Port", "Network"] as const) this.subscribeToObjects(type);
+    for (const type of [Objects.Port, Objects.Network]) this.subscribeToObjects(type);
   }
 
   subscribe(subscription: Subscription, handle: (message: Message) => void): void {
@@ -219,9 +217,9 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
   }
 
   private onPush(type: ObjectType, message: Message): void {
-    const push = decodePush(type, message.args);
+    const push = decodePush(type.name, message.args);
     if (push.kind !== "found") this.log.warn(`ignored a message on ${message.topic}: ${push.reason}`);
-    else if (push.value.objects.length > (type === "SubPort" ? MOST_SUBPORTS : MOST_OBJECTS)) {
+    else if (push.value.objects.length > (type.mostPerPush ?? MOST_OBJECTS)) {
       this.skip(message, "it has too many objects");
     } else this.emit("push", push.value);
   }

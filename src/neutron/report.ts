@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import * as z from "zod";
 import type { Settings } from "../config/settings.js";
 import type { RpcMethod } from "./rpc.js";
-import { OBJECT_VERSIONS, type ObjectType } from "./versions.js";
+import type { ObjectType } from "./versions.js";
 
 /** The server has workers for this topic alone, so it answers here even when it is busy. */
 export const REPORTS_TOPIC = "q-reports-plugin";
@@ -62,7 +62,7 @@ export function buildReport(settings: Settings, state: AgentState, extras: Repor
     },
     // Placement looks for the key, whatever its value.
     ...(starting && { start_flag: true }),
-    ...(types && { resource_versions: Object.fromEntries(types.map((type) => [type, OBJECT_VERSIONS[type]])) }),
+    ...(types && { resource_versions: Object.fromEntries(types.map((type) => [type.name, type.version])) }),
   };
   // The server refuses a time that ends in Z.
   return { agent_state: { agent_state: agent }, time: new Date(at).toISOString().replace("Z", "000") };

@@ -5,6 +5,8 @@ import { messageOf } from "../util/errors.js";
 import { check, type Decoded } from "./decode/check.js";
 
 export const PLUGIN_TOPIC = "q-plugin";
+/** The start of the topics on which the server tells agents of anything but its objects. */
+export const NOTIFIER = "q-agent-notifier";
 
 export interface RpcMethod<Args, Reply> {
   readonly topic: string;

@@ -3,7 +3,7 @@ import type { NeutronApi } from "./api.js";
 import { itemsOf, readPrimitive } from "./decode/primitive.js";
 import type { Uuid } from "../model/values.js";
 import { orFailure, Retryable } from "../util/errors.js";
-import { laterVersions, OBJECT_VERSIONS, type ObjectType } from "./versions.js";
+import { Objects, type ObjectType } from "./versions.js";
 
 /** Finds out whether the server's own object versions are among those that we hear. Only an object can tell. */
 export class VersionCheck {
@@ -13,12 +13,12 @@ export class VersionCheck {
 
   /** Notes one object of each type that is pulled. */
   observe({ method, args }: Request, reply: unknown): void {
-    const type = this.types.find((each) => each === args.resource_type);
+    const type = this.types.find((each) => each.name === args.resource_type);
     const sample = method === "bulk_pull" ? readPrimitive(itemsOf(reply)[0]) : undefined;
     if (type === undefined || sample === undefined) return;
     this.samples.set(type, sample.id);
-    const rule = type === "SecurityGroup" ? readPrimitive(itemsOf(sample.fields.rules)[0]) : undefined;
-    if (rule !== undefined) this.samples.set("SecurityGroupRule", rule.id);
+    const rule = type === Objects.SecurityGroup ? readPrimitive(itemsOf(sample.fields.rules)[0]) : undefined;
+    if (rule !== undefined) this.samples.set(Objects.SecurityGroupRule, rule.id);
   }
 
   /** `heardLater`: we were listening to the later versions too. In doubt, the answer is yes. */
@@ -27,7 +27,7 @@ export class VersionCheck {
       // It waits out a busy server, which a time-out would have asked for everything again.
       const listed = await orFailure(api.listObjects(type, { id: [id] }, () => undefined));
       const own = listed instanceof Retryable ? undefined : listed[0]?.version;
-      const heard = [OBJECT_VERSIONS[type], ...(heardLater ? laterVersions(type) : [])];
+      const heard = [type.version, ...(heardLater ? (type.laterVersions ?? []) : [])];
       if (own === undefined || !heard.includes(own)) return true;
     }
     return false;

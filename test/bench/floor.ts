@@ -7,6 +7,8 @@ import * as lab from "../lab/index.js";
 import type { Options } from "./options.js";
 import { saveFlows, serverSeconds, timed } from "./steps.js";
 import type { Talkers } from "./workload.js";
+import { Objects } from "../../src/neutron/versions.js";
+import { FEATURES } from "../../src/features/index.js";
 
 export const RESTART_FLOOR = ["The floor of a restart", "s"] as const;
 export const CHANGE_FLOOR = ["The floor of a plug or a rule", "s"] as const;
@@ -14,7 +16,7 @@ export const CHANGE_FLOOR = ["The floor of a plug or a rule", "s"] as const;
 /** Stops the agent. `remoteGroups` are those that rules name besides the ports' own. */
 export async function measureFloor(host: lab.Host, { runs }: Options, remoteGroups: readonly lab.Resource[] = []) {
   await host.agent.stop();
-  const { settings } = loadConfig({ files: [{ kind: "file", path: host.configFile }], env: {} });
+  const { settings } = loadConfig({ files: [{ kind: "file", path: host.configFile }], env: {} }, FEATURES);
   const session = await openSession(settings!.messaging, { ...console, debug() {} }, { guest: true });
   const api = createApi(host.name, (request, options) => session.call(request, options));
   const column = async (query: string) => (await lab.cloud.database.sql(query)).split("\n");
@@ -27,11 +29,11 @@ export async function measureFloor(host: lab.Host, { runs }: Options, remoteGrou
   for (let run = 0; run < runs; run++) {
     const before = serverSeconds();
     const seconds = await timed(async () => {
-      await api.pullObjects("Port", { id: ports });
-      await api.pullObjects("SecurityGroup", { id: groups });
+      await api.pullObjects(Objects.Port, { id: ports });
+      await api.pullObjects(Objects.SecurityGroup, { id: groups });
       // Members on the host have been read already, so a listing that finds no other is enough.
-      await api.listObjects("Port", { security_group_ids: groups });
-      await api.pullObjects("Port", { security_group_ids: remoteGroups.map(({ id }) => id) });
+      await api.listObjects(Objects.Port, { security_group_ids: groups });
+      await api.pullObjects(Objects.Port, { security_group_ids: remoteGroups.map(({ id }) => id) });
       await host.ofctl(`--bundle add-flows br-int ${file}`);
     });
     samples.push({ seconds, serverSeconds: serverSeconds() - before });

@@ -17,6 +17,7 @@ import { ALL_TYPES } from "../unit/neutron/rig.js";
 import { ResourceCache } from "../../src/neutron/cache/resource-cache.js";
 import { AmqpProxy, pushOf, type Fields, type Network, useCloud, waitFor } from "../lab/index.js";
 import { HOST, LOCAL_IP, recordingLog, settingsWith } from "../unit/support/settings.js";
+import { Objects } from "../../src/neutron/versions.js";
 
 const PEER_IP = "198.51.100.2" as Ip;
 const idOf = ({ id }: { id: string }) => id as Uuid;
@@ -215,7 +216,7 @@ describe("the link to neutron-server, and the resource cache", () => {
   it("lists ports without their child objects", async () => {
     const group = await cloud.group();
     const port = await cloud.port(network, { security_groups: [group.id] });
-    const [listed] = await here.link.api.listObjects("Port", { security_group_ids: [group.id] });
+    const [listed] = await here.link.api.listObjects(Objects.Port, { security_group_ids: [group.id] });
     expect(listed).to.include({ id: port.id, revision: port.revision_number });
     expect(listed!.fields).to.deep.include({ security_group_ids: [group.id] });
     expect(listed!.fields).not.to.have.any.keys("bindings", "fixed_ips");

@@ -5,10 +5,12 @@ import fc from "fast-check";
 import { readSource } from "../../src/config/files.js";
 import { Given } from "../../src/config/given.js";
 import { describeProblem, loadConfig, type Sources } from "../../src/config/load.js";
-import { type OptionName, SUPPORTED } from "../../src/config/options.js";
+import type { OptionName } from "../../src/config/options.js";
+import { SUPPORTED } from "../unit/config/options-page.js";
 import { isKnown } from "../../src/config/unread.js";
 import { Values } from "../../src/config/values.js";
 import { CHECKOUT, run, scratch } from "../lab/index.js";
+import { FEATURES } from "../../src/features/index.js";
 
 interface Reading {
   values: Record<OptionName, unknown>;
@@ -95,7 +97,7 @@ function asOslo(option: OptionName, values: Values, theirs: unknown) {
 }
 
 function expectSame(given: Sources, reading: Reading) {
-  const values = new Values(new Given(given.files.flatMap(readSource), given.env, {}));
+  const values = new Values(new Given(SUPPORTED, given.files.flatMap(readSource), given.env, {}));
   const ours = Object.entries(reading.values).map(([option, theirs]) => [
     option,
     asOslo(option as OptionName, values, theirs),
@@ -117,13 +119,13 @@ describe("the configuration, beside the real oslo.config", () => {
   it("knows every option of the agent's own sections", () => {
     const own = options.filter((option) => /^\[(ovs|agent|securitygroup|oslo_messaging_rabbit)\]/.test(option));
     expect(own).to.include("[ovs] local_ip");
-    expect(own.filter((option) => !isKnown(option))).to.deep.equal([]);
+    expect(own.filter((option) => !isKnown(option, SUPPORTED))).to.deep.equal([]);
   });
 
   for (const [name, given] of Object.entries(CASES)) {
     it(`reads ${name} alike, with no false alarm`, () => {
       const reading = readings[cases.indexOf(given)]!;
-      const { settings, problems } = loadConfig(given);
+      const { settings, problems } = loadConfig(given, FEATURES);
       expect(reading.error).to.equal(undefined);
       expect(problems.map(describeProblem)).to.deep.equal([]);
       expectSame(given, reading);

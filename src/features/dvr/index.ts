@@ -6,7 +6,7 @@ import type { Host } from "../../model/host.js";
 import { literal, parseMac, type Mac } from "../../model/values.js";
 import type { NeutronApi, NeutronReader } from "../../neutron/api.js";
 import { check } from "../../neutron/decode/check.js";
-import { NOTIFIER } from "../../neutron/topics.js";
+import { NOTIFIER } from "../../neutron/rpc.js";
 import type { Contribution } from "../../pipeline/contribution.js";
 import { Phys } from "../../pipeline/tables.js";
 import type { Overdue } from "../../util/backlog.js";

@@ -4,6 +4,7 @@ import type { Settings } from "../../config/settings.js";
 import type { FoundSwitch } from "../../dataplane/adoption.js";
 import { isFiltered, type Host, type HostSettings, type PortConfig } from "../../model/host.js";
 import { liveTag, vifsOn } from "../../model/vif.js";
+import { Objects } from "../../neutron/versions.js";
 import type { Flow } from "../../ovs/openflow/flow.js";
 import type { Contribution } from "../../pipeline/contribution.js";
 import { flowSet, sharedOwner } from "../../pipeline/flow-set.js";
@@ -67,7 +68,8 @@ async function findLoss(settings: Settings, { pipeline, view, table }: FoundSwit
 
 export const firewall: Feature = {
   enabled: () => true,
-  resources: (settings) => (hasSecurityGroups(settings) ? ["SecurityGroup", "SecurityGroupRule", "AddressGroup"] : []),
+  resources: (settings) =>
+    hasSecurityGroups(settings) ? [Objects.SecurityGroup, Objects.SecurityGroupRule, Objects.AddressGroup] : [],
   findLoss,
   create: ({ settings }) => ({
     compile,

@@ -8,6 +8,7 @@ import { remembered, renewed, same } from "../../model/same.js";
 import type { SwitchView } from "../../model/switch.js";
 import type { Uuid } from "../../model/values.js";
 import { vifsOn } from "../../model/vif.js";
+import { Objects } from "../../neutron/versions.js";
 import { writesByRow, type Contribution } from "../../pipeline/contribution.js";
 import { Int } from "../../pipeline/tables.js";
 import { qosFlowSets } from "./flows.js";
@@ -79,10 +80,17 @@ async function findLoss({ qos, bridges }: Settings, { view, pipeline, table }: F
   };
 }
 
+declare module "../../config/settings.js" {
+  interface Settings {
+    readonly qos: boolean;
+  }
+}
+
 export const qos: Feature = {
+  extension: "qos",
+  configure: (values) => ({ qos: values.get("[agent] extensions").includes("qos") }),
   enabled: (settings) => settings.qos,
-  resources: () => ["QosPolicy"],
-  agentState: () => ({ extensions: ["qos"] }),
+  resources: () => [Objects.QosPolicy],
   usesMeters: true,
   findLoss,
   create: (context) => new Qos(context),

@@ -2,6 +2,7 @@
 // they are until the server has described it.
 import type { Context, Feature, Manager } from "../../agent/feature.js";
 import type { Tracer } from "../../agent/tracer.js";
+import { flag } from "../../config/options.js";
 import type { BridgeRow, RowChange, SwitchView } from "../../model/switch.js";
 import { RECHECK_MS } from "../../neutron/cache/resource-cache.js";
 import type { Push } from "../../neutron/decode/push.js";
@@ -10,7 +11,7 @@ import type { Overdue } from "../../util/backlog.js";
 import { TrunkReporter } from "./reporter.js";
 import { orphanChanges, peerName, trunkBridgeName, trunkBridgesOf, trunkChanges } from "./rows.js";
 import { withGuestVersion, type TrunkBridge } from "./rows.js";
-import { trunksIn } from "./rpc.js";
+import { SUBPORT, TRUNK, trunksIn } from "./rpc.js";
 import { trunkTracer } from "./trace.js";
 
 /** How long a new bridge waits for its guest. os-vif makes the bridge well before libvirt plugs the guest into it. */
@@ -140,8 +141,24 @@ class Trunks implements Manager {
   }
 }
 
+const OPTIONS = { "[ovs] trunk_enabled": flag(true, "Wire trunks and their subports") };
+
+declare module "../../config/options.js" {
+  interface OptionTables {
+    trunks: typeof OPTIONS;
+  }
+}
+
+declare module "../../config/settings.js" {
+  interface Settings {
+    readonly trunks: boolean;
+  }
+}
+
 export const trunks: Feature = {
+  options: OPTIONS,
+  configure: (values) => ({ trunks: values.get("[ovs] trunk_enabled") }),
   enabled: (settings) => settings.trunks,
-  resources: () => ["Trunk", "SubPort"],
+  resources: () => [TRUNK, SUBPORT],
   create: (context) => new Trunks(context),
 };

@@ -8,6 +8,11 @@ import type { RpcMethod } from "../../neutron/rpc.js";
 import { check, list, sortedBy, uuid, versioned } from "../../neutron/decode/check.js";
 import { fieldsOf, uuidOf } from "../../neutron/decode/primitive.js";
 import type { Push } from "../../neutron/decode/push.js";
+import type { ObjectType } from "../../neutron/versions.js";
+
+export const TRUNK: ObjectType = { name: "Trunk", version: "1.1" };
+/** The server pushes all of a trunk's subports together. */
+export const SUBPORT: ObjectType = { name: "SubPort", version: "1.0", mostPerPush: 4094 };
 
 const SERVICE = { topic: "trunk", namespace: "trunk", version: "1.0", reply: z.unknown() } as const;
 
@@ -39,7 +44,7 @@ const trunk = z
 /** Has an answer for each parent port. */
 export async function pullTrunks(api: NeutronReader, parentIds: readonly Uuid[]): Promise<Map<Uuid, Answer<Trunk>>> {
   const answers = new Map<Uuid, Answer<Trunk>>(parentIds.map((id) => [id, { kind: "absent" }]));
-  for (const { fields } of await api.pullObjects("Trunk", { port_id: parentIds })) {
+  for (const { fields } of await api.pullObjects(TRUNK, { port_id: parentIds })) {
     const parentId = uuidOf(fields.port_id);
     // A trunk that names no parent could be any of those that seem absent.
     if (parentId === undefined) return new Map(parentIds.map((id) => [id, check(trunk, fields)]));

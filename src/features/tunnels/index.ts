@@ -7,7 +7,7 @@ import type { Message } from "../../messaging/session.js";
 import { isTunnel, type Host, type LocalNetwork } from "../../model/host.js";
 import type { Resources } from "../../model/resources.js";
 import type { NeutronApi } from "../../neutron/api.js";
-import { NOTIFIER } from "../../neutron/topics.js";
+import { NOTIFIER } from "../../neutron/rpc.js";
 import { writesByRow, type Contribution } from "../../pipeline/contribution.js";
 import type { Overdue } from "../../util/backlog.js";
 import { readFdbs } from "./adoption.js";
@@ -16,6 +16,7 @@ import { FdbCache, upOn } from "./fdb-cache.js";
 import { FdbRequests } from "./fdb-requests.js";
 import { tunnelKey, type TunnelPlan } from "./fdb.js";
 import { tunnelFlowSets } from "./flows.js";
+import { OPTIONS, resolveTunnels } from "./options.js";
 import { tunnelPortChanges, tunnelPortRemovals, tunnelPortsOn, unopenedTunnelPorts } from "./rows.js";
 import { L2POPULATION_TOPIC } from "./rpc.js";
 
@@ -109,6 +110,8 @@ class Tunnels implements Manager {
 }
 
 export const tunnels: Feature = {
+  options: OPTIONS,
+  configure: (values) => ({ tunnels: resolveTunnels(values) }),
   enabled: (settings) => settings.tunnels !== undefined,
   agentState(settings) {
     const { types, localIp, l2population, arpResponder } = settings.tunnels as TunnelSettings;

@@ -3,8 +3,7 @@ import type { TunnelType } from "../../model/objects.js";
 import type { Ip } from "../../model/values.js";
 import type { NeutronApi } from "../../neutron/api.js";
 import { ip } from "../../neutron/decode/check.js";
-import { PLUGIN_TOPIC, type RpcMethod } from "../../neutron/rpc.js";
-import { NOTIFIER } from "../../neutron/topics.js";
+import { PLUGIN_TOPIC, type RpcMethod, NOTIFIER } from "../../neutron/rpc.js";
 
 export const L2POPULATION_TOPIC = `${NOTIFIER}-l2population-update`;
 

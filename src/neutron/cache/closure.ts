@@ -4,7 +4,7 @@ import type { Port, SecurityGroup } from "../../model/objects.js";
 import { same } from "../../model/same.js";
 import type { Uuid } from "../../model/values.js";
 import { remotesOf } from "../../model/decision.js";
-import type { ObjectType } from "../versions.js";
+import { type ObjectType, Objects } from "../versions.js";
 
 export const KINDS = ["ports", "groups", "remoteGroups", "addressGroups", "networks", "policies"] as const;
 type Kind = (typeof KINDS)[number];
@@ -12,7 +12,7 @@ export type Closure = Readonly<Record<Kind, ReadonlySet<Uuid>>>;
 
 /** As far as it is known: each answer may add to it. */
 export function closureOf(ports: ReadonlySet<Uuid>, resources: Resources, types: readonly ObjectType[]): Closure {
-  const [withGroups, withPolicies] = [types.includes("SecurityGroup"), types.includes("QosPolicy")];
+  const [withGroups, withPolicies] = [types.includes(Objects.SecurityGroup), types.includes(Objects.QosPolicy)];
   const groups = new Set<Uuid>();
   const remoteGroups = new Set<Uuid>();
   const addressGroups = new Set<Uuid>();

@@ -11,6 +11,7 @@ import { decodeGroup, decodeRule } from "../decode/security.js";
 import type { Answers } from "./answers.js";
 import type { CacheContext } from "./pull-queue.js";
 import { Store } from "./store.js";
+import { Objects } from "../versions.js";
 
 const GROUPS_PER_PULL = 50;
 
@@ -31,7 +32,8 @@ export class GroupStore extends Store {
     api: Pick<NeutronApi, "pullObjects">,
     private readonly answers: Answers<SecurityGroup>,
   ) {
-    const fetch = (id: readonly Uuid[]): Promise<readonly Primitive[]> => api.pullObjects("SecurityGroup", { id });
+    const fetch = (id: readonly Uuid[]): Promise<readonly Primitive[]> =>
+      api.pullObjects(Objects.SecurityGroup, { id });
     super(context, { what: "security groups", batchSize: GROUPS_PER_PULL, fetch });
   }
 

@@ -7,6 +7,7 @@ import type { Answers } from "./answers.js";
 import type { CacheContext } from "./pull-queue.js";
 import type { RemoteGroupIndex } from "./remote-group-index.js";
 import { WholeStore } from "./whole-store.js";
+import { Objects } from "../versions.js";
 
 /** Tracks the ports that are on the switch or bound for this host, and passes every port on to the member index. */
 export class PortStore extends WholeStore<Port> {
@@ -20,7 +21,7 @@ export class PortStore extends WholeStore<Port> {
     private readonly host: string,
     private readonly index: RemoteGroupIndex,
   ) {
-    const fetch = (id: readonly Uuid[]): Promise<readonly Primitive[]> => api.pullObjects("Port", { id });
+    const fetch = (id: readonly Uuid[]): Promise<readonly Primitive[]> => api.pullObjects(Objects.Port, { id });
     super(context, { what: "ports", batchSize: PORTS_PER_PULL, fetch }, answers, decodePort);
   }
 

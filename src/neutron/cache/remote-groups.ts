@@ -9,6 +9,7 @@ import type { Primitive } from "../decode/primitive.js";
 import type { Answers } from "./answers.js";
 import { type CacheContext, type Lane, LARGE, PullQueue } from "./pull-queue.js";
 import type { RemoteGroupIndex } from "./remote-group-index.js";
+import { Objects } from "../versions.js";
 
 const GROUPS_PER_LISTING = 50;
 
@@ -36,7 +37,7 @@ export class RemoteGroups {
       {
         what: "the members of remote groups",
         batchSize: GROUPS_PER_LISTING,
-        fetch: (ids, onOverdue) => api.listObjects("Port", { security_group_ids: ids }, onOverdue),
+        fetch: (ids, onOverdue) => api.listObjects(Objects.Port, { security_group_ids: ids }, onOverdue),
         mayBeLarge: (id) => index.portsOf(id).size >= LARGE,
         apply: (ids, reply) => this.compare(ids, reply),
         quarantine: (id, reason) => {

@@ -23,7 +23,7 @@ import { RemoteGroups } from "./remote-groups.js";
 import { RemoteGroupIndex } from "./remote-group-index.js";
 import type { Store, Supply } from "./store.js";
 import { WholeStore } from "./whole-store.js";
-import type { ObjectType } from "../versions.js";
+import { type ObjectType, Objects } from "../versions.js";
 
 export interface CacheOptions {
   /** The types of object to keep besides ports. */
@@ -79,8 +79,8 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
       fetch: (id, onOverdue) => api.pullObjects(type, { id }, onOverdue),
     });
     const addressGroups: Supply = {
-      ...source("AddressGroup", "address groups"),
-      list: (id, onOverdue) => api.listObjects("AddressGroup", { id }, onOverdue),
+      ...source(Objects.AddressGroup, "address groups"),
+      list: (id, onOverdue) => api.listObjects(Objects.AddressGroup, { id }, onOverdue),
     };
     const changed = (reshapes: boolean): void => {
       this.due.event = true;
@@ -108,8 +108,8 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
       groups: new GroupStore(context, api, groups),
       remoteGroups: new RemoteGroups(context, api, members, index, { queue: portStore.queue, answers: ports.map }),
       addressGroups: new WholeStore(context, addressGroups, members, decodeAddressGroup),
-      networks: new WholeStore(context, source("Network", "networks"), networks, decodeNetwork),
-      policies: new WholeStore(context, source("QosPolicy", "QoS policies"), policies, decodeQosPolicy),
+      networks: new WholeStore(context, source(Objects.Network, "networks"), networks, decodeNetwork),
+      policies: new WholeStore(context, source(Objects.QosPolicy, "QoS policies"), policies, decodeQosPolicy),
     };
     this.queues = KINDS.map((kind) => this.stores[kind].queue);
   }

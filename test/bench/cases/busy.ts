@@ -1,7 +1,7 @@
 // A region in which other hosts' ports change all the time. Every agent hears of each.
 import { randomUUID } from "node:crypto";
 import { type Channel, connect, type ConsumeMessage } from "amqplib";
-import { pushTopic, VERSION_CACHE_MS } from "../../../src/neutron/versions.js";
+import { pushTopic, VERSION_CACHE_MS, Objects } from "../../../src/neutron/versions.js";
 import * as lab from "../../lab/index.js";
 import { type Options, progress } from "../options.js";
 import { Sheet } from "../sheet.js";
@@ -10,7 +10,7 @@ import { makeIdlePorts, makeTalkers, makeTenant, makeTenants, skipReports } from
 
 const PER_SECOND = 1000;
 const SPELL_SECONDS = 20;
-const EXCHANGE = `${pushTopic("Port")}_fanout`;
+const EXCHANGE = `${pushTopic(Objects.Port)}_fanout`;
 
 /** Copies of what the broker routes that way. */
 async function overhear(channel: Channel, exchange: string, key: string): Promise<ConsumeMessage[]> {

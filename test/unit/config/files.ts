@@ -2,7 +2,8 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { expect } from "chai";
-import { describeProblem, loadConfig, type Sources } from "../../../src/config/load.js";
+import { describeProblem, loadConfig, type Sources, type Configurable } from "../../../src/config/load.js";
+import { FEATURES } from "../../../src/features/index.js";
 
 /** Runs `use` in a folder that holds these files. */
 export function inFolder<T>(files: Record<string, string | Buffer>, use: (folder: string) => T): T {
@@ -19,11 +20,15 @@ export function inFolder<T>(files: Record<string, string | Buffer>, use: (folder
 }
 
 /** Loads the texts as the files 1.ini, 2.ini and so on. The empty folder keeps the machine's own defaults out. */
-export function load(texts: string | Buffer | string[], more: Partial<Sources> = {}) {
+export function load(
+  texts: string | Buffer | string[],
+  more: Partial<Sources> = {},
+  features: readonly Configurable[] = FEATURES,
+) {
   const files = Object.fromEntries([texts].flat().map((text, index) => [`${index + 1}.ini`, text]));
   return inFolder(files, (folder) => {
     const named = Object.keys(files).map((name) => ({ kind: "file" as const, path: join(folder, name) }));
-    const config = loadConfig({ files: [...named, { kind: "dir", path: folder }], env: {}, ...more });
+    const config = loadConfig({ files: [...named, { kind: "dir", path: folder }], env: {}, ...more }, features);
     const lines = config.problems.map(
       (found) => `${found.severity} ${describeProblem(found).replace(`${folder}/`, "")}`,
     );

@@ -5,10 +5,12 @@ import { Command } from "commander";
 import { expect } from "chai";
 import { addConfigOptions, sourcesOf } from "../../../src/cli/options.js";
 import { withDefaults } from "../../../src/config/files.js";
-import { loadConfig, viewSettings } from "../../../src/config/load.js";
-import { SUPPORTED, UNSUPPORTED } from "../../../src/config/options.js";
-import { inFolder, load, settingsOf } from "./files.js";
+import { loadConfig, viewSettings, type Configurable } from "../../../src/config/load.js";
+import { UNSUPPORTED, CORE_OPTIONS, number, type OptionName } from "../../../src/config/options.js";
 import { optionsPage, PAGE } from "./options-page.js";
+import { inFolder, load, settingsOf } from "./files.js";
+import { FEATURES } from "../../../src/features/index.js";
+import { integer } from "../../../src/config/types.js";
 
 const TUNNELS = "[ovs]\nlocal_ip = 192.0.2.1\n[agent]\ntunnel_types = vxlan\n";
 const sample = (name: string) => readFileSync(new URL(`../../../etc/${name}`, import.meta.url), "utf8");
@@ -95,9 +97,29 @@ resource_provider_packet_processing_without_direction = c1.example:5`);
   });
 
   it("declares each option once, and docs/options.md says the same", () => {
-    const all = [...Object.keys(SUPPORTED), ...UNSUPPORTED.flatMap(({ options }) => options)];
+    const tables = [CORE_OPTIONS, ...FEATURES.map(({ options = {} }) => options)];
+    const all = [...tables.flatMap((table) => Object.keys(table)), ...UNSUPPORTED.flatMap(({ options }) => options)];
     expect(all).to.have.length(new Set(all).size);
     expect(readFileSync(PAGE, "utf8"), "run npx tsx test/unit/config/options-page.ts").to.equal(optionsPage());
+  });
+
+  it("checks a new feature's options and extension like any other", () => {
+    const options = { "[agent] burst": number(integer(1), 25, "Packets", "[agent] old_burst") };
+    const seen: unknown[] = [];
+    const feature: Configurable = {
+      options,
+      extension: "log",
+      configure(values) {
+        seen.push(values.get("[agent] burst" as OptionName), values.get("[agent] extensions"));
+        return {};
+      },
+    };
+    const linesOf = (text: string) => load(`[agent]\n${text}`, {}, [...FEATURES, feature]).lines;
+    expect(linesOf("old_burst = 7\nextensions = qos,log")).to.deep.equal([]);
+    expect(seen).to.deep.equal([7, ["qos", "log"]]);
+    expect(linesOf("burst = 0").join()).to.match(/^error 1.ini:2: \[agent\] burst: "0" is out of range/);
+    expect(linesOf("brust = 7").join()).to.include("If you meant burst");
+    expect(linesOf("extensions = fdb").join()).to.include("Remove all but qos, log");
   });
 
   describe("precedence", () => {
@@ -128,7 +150,8 @@ resource_provider_packet_processing_without_direction = c1.example:5`);
       const files = Object.fromEntries(names.map((name) => [name, `[DEFAULT]\ncontrol_exchange = ${name}`]));
       inFolder(files, (folder) => {
         const [file, dir] = [`--config-file=${folder}/file`, `--config-dir=${folder}/d`];
-        const exchange = (...args: string[]) => loadConfig({ ...parse(...args), env: {} }).settings?.messaging.exchange;
+        const exchange = (...args: string[]) =>
+          loadConfig({ ...parse(...args), env: {} }, FEATURES).settings?.messaging.exchange;
         expect([exchange(file, dir), exchange(dir, file)]).to.deep.equal(["d/9.conf", "file"]);
       });
     });

@@ -1,8 +1,10 @@
-// Makes docs/options.md from the table of options: npx tsx test/unit/config/options-page.ts
-import { writeFileSync } from "node:fs";
+// Makes docs/options.md from the tables of options: npx tsx test/unit/config/options-page.ts
+import { readFileSync, writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
-import { splitOption, SUPPORTED, UNSUPPORTED } from "../../../src/config/options.js";
+import { splitOption, supportedOptions, UNSUPPORTED } from "../../../src/config/options.js";
+import { FEATURES } from "../../../src/features/index.js";
 
+export const SUPPORTED = supportedOptions(FEATURES);
 export const PAGE = new URL("../../../docs/options.md", import.meta.url);
 
 const code = (text: string) => (text === "" ? "" : `\`${text}\``);
@@ -10,9 +12,18 @@ const table = (head: string[], rows: string[][]) =>
   [head, head.map(() => "---"), ...rows].map((cells) => `| ${cells.join(" | ")} |`).join("\n");
 const sectionsOf = (options: readonly string[]) => [...new Set(options.map((option) => splitOption(option)[0]))];
 
+/** A row keeps its place on the page, beside related options that another table declares. A new one goes last. */
+function placeOf(option: string): number {
+  const [section, name] = splitOption(option);
+  const page = readFileSync(PAGE, "utf8");
+  const place = page.indexOf(`\n| ${code(name)} `, page.indexOf(`### [${section}]`));
+  return place < 0 ? page.length : place;
+}
+
 function supported(section: string) {
   const rows = Object.entries(SUPPORTED)
     .filter(([option]) => splitOption(option)[0] === section)
+    .sort(([a], [b]) => placeOf(a) - placeOf(b))
     .map(([option, { default: byDefault, meaning, aliases }]) => [
       code(splitOption(option)[1]),
       code(byDefault),

@@ -14,6 +14,7 @@ import { decodeAddressGroup, decodeRule } from "../../../src/neutron/decode/secu
 import { FakeServer } from "../support/fake-server.js";
 import * as make from "../support/objects.js";
 import { HOST, LOCAL_IP } from "../support/settings.js";
+import { Objects } from "../../../src/neutron/versions.js";
 
 const ID = make.uuid(1);
 const MAC = "fa:16:3e:00:00:01";
@@ -189,7 +190,7 @@ describe("decoding a notice", () => {
 describe("the API", () => {
   it("never sends an empty filter, which would fetch the whole cloud", async () => {
     const server = new FakeServer();
-    expect(await server.api(HOST).listObjects("Port", { security_group_ids: [] })).to.deep.equal([]);
+    expect(await server.api(HOST).listObjects(Objects.Port, { security_group_ids: [] })).to.deep.equal([]);
     expect(server.requests).to.deep.equal([]);
   });
 

@@ -7,9 +7,10 @@ import { ResourceCache, type CacheOptions } from "../../../src/neutron/cache/res
 import { FakeServer } from "../support/fake-server.js";
 import { drain } from "../support/fake-timers.js";
 import { HOST, recordingLog } from "../support/settings.js";
+import { Objects } from "../../../src/neutron/versions.js";
 
-export const GROUP_TYPES = ["SecurityGroup", "SecurityGroupRule", "AddressGroup"] as const;
-export const ALL_TYPES = [...GROUP_TYPES, "QosPolicy"] as const;
+export const GROUP_TYPES = [Objects.SecurityGroup, Objects.SecurityGroupRule, Objects.AddressGroup];
+export const ALL_TYPES = [...GROUP_TYPES, Objects.QosPolicy];
 
 export interface Pull {
   /** The type, or `listing`. */

@@ -4,8 +4,16 @@ import { type Message, RemoteError, type Request } from "../../../src/messaging/
 import type { Uuid } from "../../../src/model/values.js";
 import { createApi, type NeutronApi } from "../../../src/neutron/api.js";
 import type { Push } from "../../../src/neutron/decode/push.js";
-import { OBJECT_VERSIONS } from "../../../src/neutron/versions.js";
-import { dataOf, type Fields, idOf, typeOf, type Versioned, versioned, withFields } from "./objects.js";
+import {
+  OBJECT_VERSIONS,
+  dataOf,
+  type Fields,
+  idOf,
+  typeOf,
+  type Versioned,
+  versioned,
+  withFields,
+} from "./objects.js";
 
 const CHILDREN = [
   "fixed_ips",

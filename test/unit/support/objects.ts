@@ -1,6 +1,11 @@
 // Neutron's versioned objects, in the shape that the server sends them.
 import type { Uuid } from "../../../src/model/values.js";
-import { OBJECT_VERSIONS } from "../../../src/neutron/versions.js";
+import { SUBPORT, TRUNK } from "../../../src/features/trunks/rpc.js";
+import { Objects } from "../../../src/neutron/versions.js";
+
+export const OBJECT_VERSIONS = Object.fromEntries(
+  [...Object.values(Objects), TRUNK, SUBPORT].map(({ name, version }) => [name, version]),
+);
 
 export type Fields = Record<string, unknown>;
 
@@ -20,7 +25,7 @@ export function versioned(name: string, data: Fields): Versioned {
   return {
     "versioned_object.name": name,
     "versioned_object.namespace": "versionedobjects",
-    "versioned_object.version": (OBJECT_VERSIONS as Record<string, string>)[name] ?? "1.0",
+    "versioned_object.version": OBJECT_VERSIONS[name] ?? "1.0",
     "versioned_object.data": data,
   };
 }

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { describeProblem, loadConfig } from "../../../src/config/load.js";
 import type { Settings } from "../../../src/config/settings.js";
 import type { Log } from "../../../src/util/log.js";
+import { FEATURES } from "../../../src/features/index.js";
 
 export const HOST = "compute1";
 export const LOCAL_IP = "198.51.100.1";
@@ -31,7 +32,7 @@ export function settingsWith(ini = ""): Settings {
       writeFileSync(path, text);
       return { kind: "file" as const, path };
     });
-    const { settings, problems } = loadConfig({ files, env: {} });
+    const { settings, problems } = loadConfig({ files, env: {} }, FEATURES);
     if (!settings) throw new Error(problems.map(describeProblem).join("\n"));
     return settings;
   } finally {
