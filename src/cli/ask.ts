@@ -1,7 +1,8 @@
 // The commands that only ask the running agent. Each returns its exit code.
 import { runtimeDirectoryOf } from "../config/runtime-directory.js";
 import { Client, type Followed } from "../control/client.js";
-import { Exit, Failure, type TraceQuestion } from "../control/protocol.js";
+import { Exit, Failure } from "../control/protocol.js";
+import type { TraceQuestion } from "../control/requests.js";
 import type { Status } from "../control/shapes.js";
 import { renderFlows, renderTrace } from "./render/flows.js";
 import { describePhase, describePorts, renderPort, renderPorts, renderStatus } from "./render/status.js";

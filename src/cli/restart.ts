@@ -5,7 +5,7 @@ import { isPythonAgentRunning } from "../agent/preflight.js";
 import type { Sources } from "../config/load.js";
 import type { Settings } from "../config/settings.js";
 import { isLearned } from "../ovs/openflow/actions.js";
-import { Ofctl, SwitchError } from "../ovs/openflow/ofctl.js";
+import { Ofctl } from "../ovs/openflow/ofctl.js";
 import { bridgeNames } from "../pipeline/bridge-rows.js";
 import { Exit, Failure } from "../control/protocol.js";
 import type { PortStatus, Status } from "../control/shapes.js";
@@ -14,6 +14,7 @@ import { examine, problemsOf, renderProblems } from "./check.js";
 import { describePhase, describePorts } from "./render/status.js";
 import { commandLog } from "./settings.js";
 import { columns, duration, print, show, type Format } from "./terminal.js";
+import { orFailure } from "../util/errors.js";
 
 const UNIT = "holdfast.service";
 
@@ -39,14 +40,11 @@ async function systemctl(...args: string[]): Promise<string> {
 async function readFlows(settings: Settings): Promise<Set<string> | undefined> {
   const ofctl = new Ofctl(settings.ovsRunDirectory, commandLog(false));
   const flows = new Set<string>();
-  try {
-    for (const bridge of bridgeNames(settings)) {
-      for (const { cookie, table, priority, match, actions } of await ofctl.dump(bridge))
-        if (!isLearned(cookie)) flows.add([bridge, table, priority, ...match, actions].join(" "));
-    }
-  } catch (error) {
-    if (error instanceof SwitchError) return undefined;
-    throw error;
+  for (const bridge of bridgeNames(settings)) {
+    const dumped = await orFailure(ofctl.dump(bridge));
+    if (dumped instanceof Error) return undefined;
+    for (const { cookie, table, priority, match, actions } of dumped)
+      if (!isLearned(cookie)) flows.add([bridge, table, priority, ...match, actions].join(" "));
   }
   return flows;
 }

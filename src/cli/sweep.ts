@@ -2,7 +2,9 @@
 import type { Sources } from "../config/load.js";
 import { ANY_LEARNED, isLearned } from "../ovs/openflow/actions.js";
 import { cookieText } from "../ovs/openflow/flow.js";
-import { Ofctl, SwitchError, type DumpedFlow } from "../ovs/openflow/ofctl.js";
+import { Ofctl } from "../ovs/openflow/ofctl.js";
+import type { DumpedFlow } from "../ovs/openflow/dump.js";
+import { SwitchError } from "../ovs/openflow/errors.js";
 import { Int } from "../pipeline/tables.js";
 import { Exit, Failure } from "../control/protocol.js";
 import { pause } from "../util/backoff.js";

@@ -1,12 +1,13 @@
 // A command's end of the status socket. It loads nothing heavy, since `wait-port` may be run for each port.
-import { existsSync, watch, type FSWatcher } from "node:fs";
+import { existsSync, watch } from "node:fs";
 import net from "node:net";
 import { dirname } from "node:path";
 import split from "split2";
 import { pause } from "../util/backoff.js";
-import { codeOf } from "../util/errors.js";
+import { codeOf, unlessSystemError } from "../util/errors.js";
 import { Exit, Failure, isPrivate, socketIn, spareDirectoryOf } from "./protocol.js";
-import type { AnswerTo, Reply, Request } from "./protocol.js";
+import type { AnswerTo, Reply } from "./protocol.js";
+import type { Request } from "./requests.js";
 
 /** However short the time-out, an agent that is there gets this long for its first answer. */
 const FIRST_ANSWER_MS = 3000;
@@ -128,21 +129,9 @@ export class Client {
   private watchForAgent(): { within(ms: number): Promise<void>; stop(): void } {
     let folder = this.directory;
     while (!existsSync(folder) && folder !== dirname(folder)) folder = dirname(folder);
-    let watcher: FSWatcher | undefined;
-    let timer: NodeJS.Timeout | undefined;
-    const changed = new Promise<void>((resolve) => {
-      try {
-        watcher = watch(folder, () => resolve()).on("error", () => resolve());
-      } catch (error) {
-        if (codeOf(error) === undefined) throw error;
-      }
-    });
-    const stop = (): void => {
-      clearTimeout(timer);
-      watcher?.close();
-    };
-    const within = (ms: number): Promise<void> =>
-      Promise.race([changed, new Promise<void>((resolve) => (timer = setTimeout(resolve, ms)))]);
-    return { within, stop };
+    const over = new AbortController();
+    const stop = (): void => over.abort();
+    unlessSystemError(() => watch(folder, { signal: over.signal }, stop).on("error", stop));
+    return { within: (ms) => pause(ms, over.signal), stop };
   }
 }

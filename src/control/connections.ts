@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import type { Socket } from "node:net";
 import split from "split2";
 import type { Log } from "../util/log.js";
-import { codeOf } from "../util/errors.js";
+import { unlessSystemError } from "../util/errors.js";
 
 export interface Terms {
   /** For the log, such as "The status socket". */
@@ -28,14 +28,8 @@ const USUAL_DESCRIPTORS = 1024;
 const WARN_EVERY_MS = 60_000;
 
 function descriptorLimit(): number {
-  try {
-    return Number(
-      /^Max open files +(\d+)/m.exec(readFileSync("/proc/self/limits", "latin1"))?.[1] ?? USUAL_DESCRIPTORS,
-    );
-  } catch (error) {
-    if (codeOf(error) === undefined) throw error;
-    return USUAL_DESCRIPTORS;
-  }
+  const limits = unlessSystemError(() => readFileSync("/proc/self/limits", "latin1")) ?? "";
+  return Number(/^Max open files +(\d+)/m.exec(limits)?.[1] ?? USUAL_DESCRIPTORS);
 }
 
 /** When there is no room, the oldest connection goes. To refuse the newest would let idle ones lock everybody out. */

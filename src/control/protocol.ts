@@ -2,6 +2,8 @@
 import { lstatSync } from "node:fs";
 import { join, resolve } from "node:path";
 import type { FlowLine, PortStatus, PortWait, Status, Trace } from "./shapes.js";
+import { unlessSystemError } from "../util/errors.js";
+import type { Request } from "./requests.js";
 
 export const Exit = {
   good: 0,
@@ -22,33 +24,6 @@ export class Failure extends Error {
     super(message);
   }
 }
-
-export interface TraceQuestion {
-  readonly port: string;
-  readonly direction: "ingress" | "egress";
-  /** An address, or another port of this host. */
-  readonly peer: string;
-  readonly peerMac?: string;
-  /** The peer lies beyond a router that has a port on this host. */
-  readonly routed?: boolean;
-  /** In place of the port's own. */
-  readonly address?: string;
-  readonly mac?: string;
-  readonly protocol: "tcp" | "udp" | "sctp" | "icmp" | "arp" | number;
-  readonly sourcePort?: number;
-  /** Or the ICMP type. */
-  readonly destinationPort?: number;
-}
-
-export type Request =
-  | { readonly ask: "status" }
-  | { readonly ask: "ports"; readonly port?: string }
-  | { readonly ask: "flows"; readonly port?: string }
-  | ({ readonly ask: "trace" } & TraceQuestion)
-  // These answer again at each change, until the client hangs up.
-  | { readonly ask: "watch-status" }
-  | { readonly ask: "resync" }
-  | { readonly ask: "watch-port"; readonly port: string; readonly version?: string };
 
 interface Answers {
   status: Status;
@@ -85,10 +60,6 @@ export function spareDirectoryOf(directory: string): string | undefined {
 
 /** Anybody may make a folder in /dev/shm, and so pose as the agent. */
 export function isPrivate(directory: string): boolean {
-  try {
-    const found = lstatSync(directory);
-    return found.isDirectory() && found.uid === process.geteuid?.() && (found.mode & 0o077) === 0;
-  } catch {
-    return false;
-  }
+  const found = unlessSystemError(() => lstatSync(directory));
+  return found?.isDirectory() === true && found.uid === process.geteuid?.() && (found.mode & 0o077) === 0;
 }

@@ -3,7 +3,7 @@ import { chmodSync, linkSync, mkdirSync, renameSync, rmSync, statSync } from "no
 import { once } from "node:events";
 import net from "node:net";
 import type { Log } from "../util/log.js";
-import { AgentConflict, codeOf } from "../util/errors.js";
+import { AgentConflict, codeOf, unlessSystemError } from "../util/errors.js";
 import { socketIn } from "./protocol.js";
 
 /** An agent that is stopped or busy still counts: the kernel takes the connection for it. */
@@ -20,13 +20,8 @@ async function hasListener(path: string): Promise<boolean> {
 }
 
 function inodeOf(path: string): string | undefined {
-  try {
-    const { dev, ino } = statSync(path, { bigint: true });
-    return `${dev}:${ino}`;
-  } catch (error) {
-    if (codeOf(error) === undefined) throw error;
-    return undefined;
-  }
+  const found = unlessSystemError(() => statSync(path, { bigint: true }));
+  return found && `${found.dev}:${found.ino}`;
 }
 
 /** Its methods reject with the system's errors. Call one at a time. */
@@ -48,7 +43,7 @@ export class SocketFile {
     return this.server !== undefined && inodeOf(this.path) === this.inode;
   }
 
-  /** Rejects with a `AgentConflict` if a live agent has the name. */
+  /** Rejects with an `AgentConflict` if a live agent has the name. */
   async open(): Promise<void> {
     // First, since on a full disk the dead one's inode is the only one to be had.
     await this.clear();
@@ -72,12 +67,8 @@ export class SocketFile {
 
   /** The connections that it has accepted stay open. */
   close(): void {
-    try {
-      if (this.inPlace) rmSync(this.path, { force: true });
-    } catch (error) {
-      // The next agent takes a dead socket over.
-      if (codeOf(error) === undefined) throw error;
-    }
+    // If the file cannot be removed, the next agent takes the dead socket over.
+    if (this.inPlace) unlessSystemError(() => rmSync(this.path, { force: true }));
     this.server?.close();
     this.server = undefined;
   }

@@ -38,7 +38,7 @@ export class StatusSocket {
     this.spare = this.spareDirectory === undefined ? undefined : fileIn(this.spareDirectory);
   }
 
-  /** Rejects with a `AgentConflict` if a live agent has the socket. From then on it is put back whenever it is gone. */
+  /** Rejects with an `AgentConflict` if a live agent has the socket. From then on it is put back whenever it is gone. */
   async open(): Promise<void> {
     try {
       await this.usual.open();

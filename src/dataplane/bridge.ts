@@ -4,7 +4,7 @@ import { randomBytes } from "node:crypto";
 import type { Settings } from "../config/settings.js";
 import { ANY_LEARNED, isLearned } from "../ovs/openflow/actions.js";
 import { cookieText, flowText, matchText, type Flow, type Match } from "../ovs/openflow/flow.js";
-import { FlowRejected } from "../ovs/openflow/ofctl.js";
+import { FlowRejected } from "../ovs/openflow/errors.js";
 import type { DesiredBridge, OwnedFlow } from "../pipeline/desired.js";
 import { outerOfport, patchesOf } from "../pipeline/patches.js";
 import { Int } from "../pipeline/tables.js";

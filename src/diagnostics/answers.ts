@@ -1,15 +1,16 @@
 // What the agent does with each request on its socket.
 import { once } from "node:events";
-import * as z from "zod";
 import type { ObservedAgent, SwitchReader } from "../agent/snapshot.js";
 import { pause } from "../util/backoff.js";
 import { orFailure, Retryable } from "../util/errors.js";
 import type { Log } from "../util/log.js";
 import { VERSION } from "../util/version.js";
 import { listFlows } from "./flows.js";
-import { Pace, shared } from "../control/pace.js";
+import { Pace } from "../control/pace.js";
+import { shared } from "../util/shared.js";
 import { findPorts, portStatusOf, portWaitOf } from "./ports.js";
-import { Exit, Failure, type Request } from "../control/protocol.js";
+import { Exit, Failure } from "../control/protocol.js";
+import { type Request, request } from "../control/requests.js";
 import type { PortStatus } from "../control/shapes.js";
 import { statusOf } from "./status.js";
 import type { Handler } from "../control/socket.js";
@@ -20,27 +21,6 @@ const STATUS_EVERY_MS = 50;
 /** Between two resyncs on request: at least the first, and until the earlier has ended, up to the second. */
 const RESYNC_GAP_MS = 1000;
 const LONGEST_RESYNC_GAP_MS = 60_000;
-
-const name = z.string();
-const portNumber = z.int().min(0).max(65535).optional();
-const request: z.ZodType<Request> = z.discriminatedUnion("ask", [
-  z.object({ ask: z.literal(["status", "watch-status", "resync"]) }),
-  z.object({ ask: z.literal(["ports", "flows"]), port: name.optional() }),
-  z.object({ ask: z.literal("watch-port"), port: name, version: name.optional() }),
-  z.object({
-    ask: z.literal("trace"),
-    port: name,
-    direction: z.literal(["ingress", "egress"]),
-    peer: name,
-    peerMac: name.optional(),
-    routed: z.boolean().optional(),
-    address: name.optional(),
-    mac: name.optional(),
-    protocol: z.union([z.literal(["tcp", "udp", "sctp", "icmp", "arp"]), z.int().min(0).max(255)]),
-    sourcePort: portNumber,
-    destinationPort: portNumber,
-  }),
-]);
 
 type Send = (answer: unknown) => void;
 

@@ -5,7 +5,8 @@ import { familyOf, parseIp, parseMac, type Family, type Ip } from "../model/valu
 import { BROADCAST, Protocol } from "../ovs/openflow/flow.js";
 import { innerOfport, patchFor } from "../pipeline/patches.js";
 import { findPort } from "./ports.js";
-import { Exit, Failure, type TraceQuestion } from "../control/protocol.js";
+import { Exit, Failure } from "../control/protocol.js";
+import type { TraceQuestion } from "../control/requests.js";
 import type { Packet } from "../control/shapes.js";
 import { identityOf, isRouterPort, neighbourOf, onLink, routeTo, type Stop } from "./trace-route.js";
 

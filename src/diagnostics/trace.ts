@@ -1,7 +1,7 @@
 // Asks the real switch what it would do with the first packet of a connection, and retells that in Neutron's terms.
 import type { Snapshot, SwitchReader } from "../agent/snapshot.js";
 import type { TracedLeg } from "../agent/tracer.js";
-import type { TraceQuestion } from "../control/protocol.js";
+import type { TraceQuestion } from "../control/requests.js";
 import type { Filtering, Output, Trace, TraceStep } from "../control/shapes.js";
 import { isFiltered } from "../model/host.js";
 import type { SwitchView } from "../model/switch.js";

@@ -133,15 +133,9 @@ async function connectTo(
   }
 }
 
-function credentialsOf(host: BrokerHost, settings: MessagingSettings): ReturnType<typeof credentials.external> {
-  switch (settings.loginMethod) {
-    case "AMQPLAIN":
-      return credentials.amqplain(host.username, host.password);
-    case "PLAIN":
-      return credentials.plain(host.username, host.password);
-    case "EXTERNAL":
-      return credentials.external();
-  }
+function credentialsOf(host: BrokerHost, { loginMethod }: MessagingSettings): ReturnType<typeof credentials.external> {
+  if (loginMethod === "EXTERNAL") return credentials.external();
+  return credentials[loginMethod === "PLAIN" ? "plain" : "amqplain"](host.username, host.password);
 }
 
 /** amqplib tells the steps of a failed handshake apart only in its messages. */

@@ -4,6 +4,7 @@ import { unzipSync } from "node:zlib";
 import { codeOf } from "../util/errors.js";
 import { RemoteError } from "./errors.js";
 import type { Request } from "./types.js";
+import { isObject, type JsonObject } from "../util/json.js";
 
 /** As much as RabbitMQ 3 carries by default. It applies before and after decompression. */
 export const MAX_MESSAGE_BYTES = 128 * 2 ** 20;
@@ -44,8 +45,6 @@ export type Reply = { readonly callId: string } & (
   | { readonly kind: "failure"; readonly error: RemoteError }
 );
 
-type Fields = Record<string, unknown>;
-
 export function newId(): string {
   return randomUUID().replaceAll("-", "");
 }
@@ -83,9 +82,7 @@ export function decodeReply(body: Body): Reply {
 }
 
 function decodeFailure(failure: unknown): RemoteError {
-  if (typeof failure === "string" && hasMoreValues(failure, MAX_CAST_VALUES))
-    throw new TooLarge("its failure has too many values");
-  const fields = parseObject(failure, "its failure");
+  const fields = parseObject(failure, "its failure", MAX_CAST_VALUES);
   return new RemoteError(oneLine(fields.class) || "Exception", oneLine(fields.message));
 }
 
@@ -101,16 +98,12 @@ function isId(value: unknown): value is string {
   return typeof value === "string" && value.length <= MAX_ID_LENGTH;
 }
 
-function unwrap(body: Body, maxValues: number): Fields {
-  const parse = (text: unknown, what: string): Fields => {
-    if (typeof text === "string" && hasMoreValues(text, maxValues)) throw new TooLarge(`${what} has too many values`);
-    return parseObject(text, what);
-  };
-  const outer = parse(expand(body).toString(), "its body");
+function unwrap(body: Body, maxValues: number): JsonObject {
+  const outer = parseObject(expand(body).toString(), "its body", maxValues);
   const { "oslo.version": version, "oslo.message": payload } = outer;
   if (version === undefined || payload === undefined) return outer;
   if (typeof version !== "string" || !/^2\.\d+$/.test(version)) throw new BadMessage("its envelope is not version 2");
-  return parse(payload, "its payload");
+  return parseObject(payload, "its payload", maxValues);
 }
 
 function expand({ content, properties }: Body): Buffer {
@@ -143,7 +136,8 @@ function hasMoreValues(text: string, most: number): boolean {
   return false;
 }
 
-function parseObject(text: unknown, what: string): Fields {
+function parseObject(text: unknown, what: string, maxValues: number): JsonObject {
+  if (typeof text === "string" && hasMoreValues(text, maxValues)) throw new TooLarge(`${what} has too many values`);
   let value: unknown;
   try {
     value = typeof text === "string" ? JSON.parse(text) : undefined;
@@ -151,6 +145,6 @@ function parseObject(text: unknown, what: string): Fields {
     // The parser's own message would quote the text.
     throw new BadMessage(`${what} is not JSON`);
   }
-  if (typeof value === "object" && value !== null && !Array.isArray(value)) return value as Fields;
+  if (isObject(value)) return value;
   throw new BadMessage(`${what} is not a JSON object`);
 }

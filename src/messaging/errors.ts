@@ -20,7 +20,7 @@ export class RemoteError extends MessagingError {
   constructor(
     /** The Python class, such as `NoSuchMethod`. */
     readonly remoteClass: string,
-    readonly remoteMessage: string,
+    remoteMessage: string,
   ) {
     super(`${remoteClass}: ${remoteMessage}`);
   }

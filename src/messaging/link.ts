@@ -1,10 +1,11 @@
 // The life of one connection. It is alive until the first sign of a gap, and from then on nothing waits for it.
-import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Channel, ConfirmChannel, ConsumeMessage, Options } from "amqplib";
 import type { Log } from "../util/log.js";
 import { codeOf, messageOf } from "../util/errors.js";
 import type { Connection } from "./connect.js";
 import { BrokerError, LinkLost, MessagingError } from "./errors.js";
+import { Patience } from "../util/patience.js";
+import { nextTurn } from "../util/turns.js";
 
 /** For one piece of set-up. A healthy cluster takes seconds to start a dozen replicated queues. */
 const WORK_TIMEOUT_MS = 30_000;
@@ -107,14 +108,7 @@ export class Link {
       await Promise.allSettled(queues.map((queue) => channel.deleteQueue(queue)));
       await model.close();
     };
-    await new Promise<void>((resolve) => {
-      const timer = setTimeout(done, CLOSE_TIMEOUT_MS);
-      tidy().then(done, done);
-      function done(): void {
-        clearTimeout(timer);
-        resolve();
-      }
-    });
+    await new Patience(CLOSE_TIMEOUT_MS).wait(Promise.allSettled([tidy()]));
     this.connection.destroy();
   }
 

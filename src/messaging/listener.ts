@@ -10,8 +10,7 @@ import { checkExchangeFlags, explainRefusal, serverUsesStreams } from "./flags.j
 import { type Link, Refusal } from "./link.js";
 import type { Publisher } from "./publisher.js";
 import { declareAfresh, declareFanoutExchange, fanoutName, hostKey, type OwnQueue, streamFlags } from "./queues.js";
-import { RecentIds } from "./recent-ids.js";
-import type { Message, Subscription } from "./types.js";
+import type { Message, Session, Subscription } from "./types.js";
 
 const DEFAULT_PREFETCH = 256;
 const REMEMBERED_IDS = 1024;
@@ -27,6 +26,22 @@ interface Route {
   readonly key: string;
   readonly queue: string;
   readonly forMs: number | undefined;
+}
+
+/** Remembers at least the last `size` ids, and at most twice as many. */
+export class RecentIds {
+  private newer = new Set<string>();
+  private older = new Set<string>();
+
+  constructor(private readonly size: number) {}
+
+  /** Notes the id, and says whether it was known already. */
+  repeats(id: string): boolean {
+    if (this.newer.has(id) || this.older.has(id)) return true;
+    if (this.newer.size === this.size) [this.older, this.newer] = [this.newer, new Set()];
+    this.newer.add(id);
+    return false;
+  }
 }
 
 export class Listener {
@@ -48,12 +63,7 @@ export class Listener {
     return this.routes !== undefined;
   }
 
-  async listen(
-    subscriptions: readonly Subscription[],
-    onMessage: (message: Message) => void,
-    serverTopic: string,
-    onTooLarge?: () => void,
-  ): Promise<void> {
+  async listen(...[subscriptions, onMessage, serverTopic, onTooLarge]: Parameters<Session["listen"]>): Promise<void> {
     await checkExchangeFlags(this.link, this.settings, serverTopic);
     const streams = await this.usesStreams(serverTopic);
     if (this.routes) throw new Error("a session listens only once");

@@ -41,7 +41,6 @@ export interface BridgeRow {
   readonly name: string;
   readonly failMode?: string;
   readonly datapathType: string;
-  readonly datapathId?: string;
   readonly protocols: readonly string[];
   readonly mcastSnooping: boolean;
   readonly otherConfig: StringMap;

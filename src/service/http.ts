@@ -7,7 +7,7 @@ import { pause } from "../util/backoff.js";
 import { stackOf } from "../util/errors.js";
 import { Connections, type Terms } from "../control/connections.js";
 import { createMetrics } from "./metrics.js";
-import { shared } from "../control/pace.js";
+import { shared } from "../util/shared.js";
 import type { Status } from "../control/shapes.js";
 
 const RETRY_MS = 5000;

@@ -1,7 +1,6 @@
 // What systemd is told, and when.
 import { describePhase } from "../agent/event-log.js";
 import type { ObservedAgent } from "../agent/snapshot.js";
-import { repeat } from "../util/backoff.js";
 import type { Notifier } from "./notify.js";
 
 const TICK_MS = 1000;
@@ -13,7 +12,7 @@ const LONGEST_START_MS = 180_000;
 
 /** Time is counted in ticks, so that a step of the clock at boot changes nothing. */
 export class Supervision {
-  private readonly stopping = new AbortController();
+  private readonly timers: NodeJS.Timeout[] = [];
   private ready = false;
   private runningMs = 0;
   /** What the start has been doing, and since when. */
@@ -27,22 +26,13 @@ export class Supervision {
   start(): void {
     const { watchdogIntervalMs } = this.notifier;
     this.agent.on("change", this.onChange);
-    void repeat(
-      () => TICK_MS,
-      this.stopping.signal,
-      () => this.tick(),
-    );
-    if (watchdogIntervalMs !== undefined)
-      void repeat(
-        () => watchdogIntervalMs,
-        this.stopping.signal,
-        () => this.feed(),
-      );
+    this.timers.push(setInterval(() => this.tick(), TICK_MS));
+    if (watchdogIntervalMs !== undefined) this.timers.push(setInterval(() => this.feed(), watchdogIntervalMs));
   }
 
   stop(): void {
     this.agent.off("change", this.onChange);
-    this.stopping.abort();
+    for (const timer of this.timers) clearInterval(timer);
   }
 
   /** READY also ends a start, so a reload during one is not announced. */

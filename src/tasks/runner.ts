@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import { about, repeat } from "../util/backoff.js";
+import { repeat } from "../util/backoff.js";
 import type { Log } from "../util/log.js";
 import { Task, type TaskSpec } from "./task.js";
 
@@ -23,7 +23,7 @@ export class TaskRunner {
   }
 
   every(ms: number, work: () => unknown): void {
-    this.loops.push(() => repeat(about(ms), this.signal, work));
+    this.loops.push(() => repeat(ms, this.signal, work));
   }
 
   /** Rejects with the first error that is not `Retryable`. A stop waits for no run, since any instant is safe. */

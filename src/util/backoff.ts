@@ -29,15 +29,10 @@ export function pause(ms: number, signal?: AbortSignal): Promise<void> {
   });
 }
 
-/** Delays of about `ms`. The jitter keeps a fleet from working in step. */
-export function about(ms: number): () => number {
-  return () => ms * (0.75 + Math.random() / 2);
-}
-
-/** Does the work after each delay, until the signal is aborted. */
-export async function repeat(nextMs: () => number, signal: AbortSignal, work: () => unknown): Promise<void> {
+/** Does the work about every `ms`, until the signal is aborted. The jitter keeps a fleet from working in step. */
+export async function repeat(ms: number, signal: AbortSignal, work: () => unknown): Promise<void> {
   for (;;) {
-    await pause(nextMs(), signal);
+    await pause(ms * (0.75 + Math.random() / 2), signal);
     if (signal.aborted) return;
     await work();
   }

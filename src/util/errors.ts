@@ -25,6 +25,16 @@ export function codeOf(error: unknown): unknown {
   return error instanceof Error && "code" in error ? error.code : undefined;
 }
 
+/** Returns nothing if a system call fails. Any other error is a bug, and is thrown. */
+export function unlessSystemError<T>(work: () => T): T | undefined {
+  try {
+    return work();
+  } catch (error) {
+    if (codeOf(error) === undefined) throw error;
+    return undefined;
+  }
+}
+
 export function stackOf(error: unknown): string {
   return (error instanceof Error && error.stack) || String(error);
 }

@@ -1,7 +1,7 @@
 // One bridge's flow tables in memory. They understand flows only as the agent writes them.
 import { parseFlow, placeOf, type DumpedFlow } from "../../ovs/openflow/dump.js";
 import { FlowRejected } from "../../ovs/openflow/errors.js";
-import type { FlowEvent } from "../../ovs/openflow/watch.js";
+import type { FlowEvent } from "../../ovs/openflow/messages.js";
 
 /** The switch prints a single address without its length, and the agent reads such addresses back. */
 export function readFlow(text: string): DumpedFlow {

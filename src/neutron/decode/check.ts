@@ -67,10 +67,6 @@ export function versioned<T>(fields: z.ZodType<T>): z.ZodType<T> {
   return z.object({ [DATA]: fields }).transform((primitive) => primitive[DATA]);
 }
 
-export function isRecord(value: unknown): value is Readonly<Record<string, unknown>> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
-
 /** Drops the keys whose value is `undefined`, so that equal objects compare equal however they were made. */
 export function compact<T extends object>(value: T): T {
   return Object.fromEntries(Object.entries(value).filter(([, field]) => field !== undefined)) as T;

@@ -3,7 +3,8 @@ import type { LeftOut } from "../../model/resources.js";
 import type { AddressPair, Binding, FixedIp, Member, Port } from "../../model/objects.js";
 import { hostCidr, isEverywhere, type Uuid } from "../../model/values.js";
 import * as is from "./check.js";
-import { check, compact, type Decoded, found, isRecord, list, optional, sortedBy, usable, versioned } from "./check.js";
+import { check, compact, type Decoded, found, list, optional, sortedBy, usable, versioned } from "./check.js";
+import { isObject } from "../../util/json.js";
 import { policyIdOf, segment } from "./network.js";
 import { type Fields, fieldsOf, itemsOf, uuidOf } from "./primitive.js";
 
@@ -14,7 +15,7 @@ export function parseDict(text: string): Fields | undefined {
   try {
     const json = text.replace(STRING_OR_NOT_FINITE, (word, string?: string) => string ?? `"${word}"`);
     const dict: unknown = JSON.parse(json || "null") ?? {};
-    return isRecord(dict) ? dict : undefined;
+    return isObject(dict) ? dict : undefined;
   } catch {
     return undefined;
   }

@@ -1,7 +1,8 @@
 // A first look at a versioned object. Every object in the cloud gets one, so it is written by hand and copies nothing.
 import * as z from "zod";
 import { literal, parseUuid, type Uuid } from "../../model/values.js";
-import { DATA, isRecord } from "./check.js";
+import { DATA } from "./check.js";
+import { isObject } from "../../util/json.js";
 
 export const NO_OBJECT = literal(parseUuid, "00000000-0000-0000-0000-000000000000");
 
@@ -16,8 +17,8 @@ export interface Primitive {
 }
 
 export function fieldsOf(raw: unknown): Fields | undefined {
-  const fields = isRecord(raw) ? raw[DATA] : undefined;
-  return isRecord(fields) ? fields : undefined;
+  const fields = isObject(raw) ? raw[DATA] : undefined;
+  return isObject(fields) ? fields : undefined;
 }
 
 export function itemsOf(field: unknown): readonly unknown[] {
@@ -31,7 +32,7 @@ export function uuidOf(field: unknown): Uuid | undefined {
 export function readPrimitive(raw: unknown): Primitive | undefined {
   const fields = fieldsOf(raw);
   const id = uuidOf(fields?.id);
-  if (!isRecord(raw) || fields === undefined || id === undefined) return undefined;
+  if (!isObject(raw) || fields === undefined || id === undefined) return undefined;
   const { revision_number: revision } = fields;
   const version = raw["versioned_object.version"];
   return {

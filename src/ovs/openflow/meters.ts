@@ -4,6 +4,7 @@ import type { Meter, MeterChange } from "../../model/meter.js";
 import { Channel } from "./channel.js";
 import { SwitchError } from "./errors.js";
 import { BARRIER, Type, type Message } from "./messages.js";
+import { orFailure } from "../../util/errors.js";
 
 const TIMEOUT_MS = 20_000;
 const METER_MOD = 29;
@@ -69,11 +70,10 @@ export class Meters {
   apply(changes: readonly MeterChange[]): Promise<Map<number, string>> {
     return this.converse(async (channel) => {
       const refusals = new Map<number, string>();
-      const send = (change: MeterChange): Promise<unknown> =>
-        channel.command(meterMod(change)).catch((error: unknown) => {
-          if (!(error instanceof SwitchError)) throw error;
-          refusals.set(change.id, error.message);
-        });
+      const send = async (change: MeterChange): Promise<void> => {
+        const outcome = await orFailure(channel.command(meterMod(change)));
+        if (outcome instanceof SwitchError) refusals.set(change.id, outcome.message);
+      };
       await Promise.all(changes.map(send));
       // This tells refusals from a lost connection.
       await channel.request(BARRIER);
@@ -81,12 +81,8 @@ export class Meters {
     });
   }
 
-  private async converse<T>(talk: (channel: Channel) => Promise<T>): Promise<T> {
+  private converse<T>(talk: (channel: Channel) => Promise<T>): Promise<T> {
     const channel = Channel.open(this.runDirectory, this.bridge, TIMEOUT_MS);
-    try {
-      return await talk(channel);
-    } finally {
-      channel.close();
-    }
+    return talk(channel).finally(() => channel.close());
   }
 }

@@ -9,9 +9,7 @@ import { Channel, managementSocket } from "./channel.js";
 import { parseFlow, parseFlowMod, placeOf, type DumpedFlow } from "./dump.js";
 import { FlowRejected, SwitchError } from "./errors.js";
 import { checkLines, feed, whileWeLive } from "./flow-input.js";
-import { monitorRequest, readFlowEvents } from "./messages.js";
-
-export { FlowRejected, SwitchError, type DumpedFlow };
+import { monitorRequest, readFlowEvents, type Message } from "./messages.js";
 
 export interface FlowDiff {
   /** The desired flows that the bridge lacks or has with other contents, as the caller wrote them. */
@@ -67,13 +65,10 @@ export class Ofctl {
   async countByCookie(bridge: string): Promise<ReadonlyMap<bigint, number>> {
     const counts = new Map<bigint, number>();
     const channel = Channel.open(this.runDirectory, bridge, this.timeoutMs);
-    try {
-      await channel.request(monitorRequest("initial"), (part) => {
-        for (const { cookie } of readFlowEvents(part)) counts.set(cookie, (counts.get(cookie) ?? 0) + 1);
-      });
-    } finally {
-      channel.close();
-    }
+    const count = (part: Message): void => {
+      for (const { cookie } of readFlowEvents(part)) counts.set(cookie, (counts.get(cookie) ?? 0) + 1);
+    };
+    await channel.request(monitorRequest("initial"), count).finally(() => channel.close());
     return counts;
   }
 

@@ -4,10 +4,11 @@ import path from "node:path";
 import { OvsdbError, RpcRefused } from "../ovsdb/errors.js";
 import { RpcPeer } from "../ovsdb/rpc.js";
 import { pause } from "../../util/backoff.js";
-import { codeOf, messageOf } from "../../util/errors.js";
+import { codeOf, messageOf, orFailure } from "../../util/errors.js";
 import { Channel } from "./channel.js";
 import { SwitchError } from "./errors.js";
 import { BARRIER, DELETE_NOTHING } from "./messages.js";
+import { shared } from "../../util/shared.js";
 
 const TIMEOUT_MS = 20_000;
 const NUDGE_MS = 10;
@@ -16,9 +17,6 @@ const ROUND_INTERVAL_MS = 500;
 
 /** Talks to ovs-vswitchd as ovs-appctl does. Each retryable failure is a `SwitchError`. */
 export class Vswitchd {
-  private current: Promise<unknown> = Promise.resolve();
-  private next: Promise<void> | undefined;
-
   constructor(
     private readonly runDirectory: string,
     /** The bridge through which revalidation is prompted. Without it `revalidated` is as true, but slow. */
@@ -34,31 +32,23 @@ export class Vswitchd {
    * Resolves once a round of revalidation that began after the call has ended. From then on, no cached datapath flow
    * stems from flows that were replaced before the call. Callers who come during a round share the next one.
    */
-  revalidated(): Promise<void> {
-    this.next ??= this.current.then(() => {
-      this.next = undefined;
-      const rounds = this.revalidate();
-      this.current = Promise.allSettled([rounds]);
-      return rounds;
-    });
-    return this.next;
-  }
+  readonly revalidated = shared(() => this.revalidate());
 
   /** `revalidator/wait` answers at the end of whichever round is under way, so only the second one counts. */
   private async revalidate(): Promise<void> {
     const channel = Channel.open(this.runDirectory, this.bridge, this.timeoutMs);
     // The main loop can miss the end of a round, and would then sleep on our answer until the end of the next.
-    const nudge = setInterval(() => void succeeds(channel.request(BARRIER)), NUDGE_MS);
+    const nudge = setInterval(() => void orFailure(channel.request(BARRIER)), NUDGE_MS);
     try {
       await this.converse(async (peer) => {
         // The revalidators learn of a change in the next turn of the main loop. Each turn serves OpenFlow before
         // unixctl, so an answer from each, in the other order, shows that a turn has begun. A further round does too.
         await ask(peer, "version");
-        const rounds = (await succeeds(channel.request(BARRIER))) ? 2 : 3;
+        const rounds = (await orFailure(channel.request(BARRIER))) instanceof SwitchError ? 3 : 2;
         try {
           for (let round = 0; round < rounds; round++) {
             // Any flow_mod starts a round. It is sent second, so that the round cannot end before the wait begins.
-            await Promise.all([ask(peer, "revalidator/wait"), succeeds(channel.command(DELETE_NOTHING))]);
+            await Promise.all([ask(peer, "revalidator/wait"), orFailure(channel.command(DELETE_NOTHING))]);
           }
         } catch (error) {
           if (!(error instanceof RpcRefused && error.message.includes("multiple udpifs"))) throw error;
@@ -108,16 +98,6 @@ export class Vswitchd {
 
 function ask(peer: RpcPeer, command: string, ...args: string[]): Promise<string> {
   return peer.call(command, args, (result) => (typeof result === "string" ? result : ""));
-}
-
-async function succeeds(request: Promise<void>): Promise<boolean> {
-  try {
-    await request;
-    return true;
-  } catch (error) {
-    if (error instanceof SwitchError) return false;
-    throw error;
-  }
 }
 
 /** With both a kernel and a userspace datapath, OVS cannot say when a round ends. This leaves ample time for two. */

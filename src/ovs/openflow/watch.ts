@@ -5,8 +5,6 @@ import { SwitchError } from "./errors.js";
 import { BARRIER, INTERNAL_TABLE, countRequest, flushZoneRequest, monitorRequest } from "./messages.js";
 import { readCount, readFlowEvents, readPause, type FlowEvent, type Message } from "./messages.js";
 
-export type { FlowEvent };
-
 export interface WatchEvents {
   /** Each change from now on is reported. Anything may have happened before. */
   up: [];
@@ -38,10 +36,10 @@ const TIMEOUT_MS = 20_000;
  * for a writer who calls `barrier` between bundles.
  */
 export class FlowWatch extends EventEmitter<WatchEvents> {
+  connected = false;
   private channel: Channel | undefined;
   private retry: NodeJS.Timeout | undefined;
   private running = false;
-  private isUp = false;
   /** Present while the monitor is paused: those who wait for the end of that. */
   private paused: (() => void)[] | undefined;
 
@@ -52,10 +50,6 @@ export class FlowWatch extends EventEmitter<WatchEvents> {
     private readonly timeoutMs = TIMEOUT_MS,
   ) {
     super();
-  }
-
-  get connected(): boolean {
-    return this.isUp;
   }
 
   start(): void {
@@ -96,7 +90,7 @@ export class FlowWatch extends EventEmitter<WatchEvents> {
   }
 
   private connection(): Channel {
-    if (this.channel && this.isUp) return this.channel;
+    if (this.channel && this.connected) return this.channel;
     throw new SwitchError(`${this.bridge}: no connection to ovs-vswitchd`);
   }
 
@@ -108,7 +102,7 @@ export class FlowWatch extends EventEmitter<WatchEvents> {
     this.channel = channel;
     channel
       .request(monitorRequest("changes"), () => {
-        this.isUp = true;
+        this.connected = true;
         this.log.debug(`Watching the flows of ${this.bridge}`);
         this.emit("up");
       })
@@ -131,8 +125,8 @@ export class FlowWatch extends EventEmitter<WatchEvents> {
   }
 
   private closed(reason: SwitchError): void {
-    const wasUp = this.isUp;
-    this.isUp = false;
+    const wasUp = this.connected;
+    this.connected = false;
     this.channel = undefined;
     this.endPause();
     if (!this.running) return;

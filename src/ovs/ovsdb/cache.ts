@@ -1,7 +1,7 @@
-import { isDeepStrictEqual } from "node:util";
 import type { BridgeRow, PortRow, SwitchView } from "../../model/switch.js";
 import { Tables } from "./schema.js";
 import { objectOf, type Table } from "./table.js";
+import { renewed } from "../../model/same.js";
 
 type StoredRow<T> = T extends { rows: Map<string, infer R> } ? R : never;
 
@@ -45,10 +45,10 @@ export class RowCache {
       : [...this.tables.Bridge.rows.values()].map((row) => this.buildBridge(row));
     const view: SwitchView = {
       version: root?.version,
-      datapathTypes: keepEqual(old?.datapathTypes, root?.datapathTypes ?? []),
-      ifaceTypes: keepEqual(old?.ifaceTypes, root?.ifaceTypes ?? []),
-      otherConfig: keepEqual(old?.otherConfig, root?.otherConfig ?? {}),
-      managers: keepEqual(old?.managers, Array.from(this.tables.Manager.rows.values(), ({ target }) => target).sort()),
+      datapathTypes: renewed(old?.datapathTypes, root?.datapathTypes ?? []),
+      ifaceTypes: renewed(old?.ifaceTypes, root?.ifaceTypes ?? []),
+      otherConfig: renewed(old?.otherConfig, root?.otherConfig ?? {}),
+      managers: renewed(old?.managers, Array.from(this.tables.Manager.rows.values(), ({ target }) => target).sort()),
       bridges: indexBy("name", bridges, old?.bridges),
       qos: indexBy("uuid", [...this.tables.QoS.rows.values()], old?.qos),
       queues: indexBy("uuid", [...this.tables.Queue.rows.values()], old?.queues),
@@ -83,10 +83,6 @@ function lookUp<T>(rows: ReadonlyMap<string, T>, uuids: readonly string[]): T[] 
 
 function sameItems(a: readonly unknown[], b: readonly unknown[]): boolean {
   return a.length === b.length && a.every((item, index) => item === b[index]);
-}
-
-function keepEqual<T>(old: T | undefined, fresh: T): T {
-  return old !== undefined && isDeepStrictEqual(old, fresh) ? old : fresh;
 }
 
 function indexBy<Key extends string, T extends Record<Key, string>>(

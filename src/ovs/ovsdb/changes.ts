@@ -1,6 +1,6 @@
 // From the agent's `RowChange`s to the operations of one transaction.
 
-import type { BridgeEdit, Guard, InterfaceEdit, MapEdit, PortEdit, QueueSpec, RowChange } from "../../model/switch.js";
+import type { BridgeEdit, Guard, InterfaceEdit, PortEdit, QueueSpec, RowChange } from "../../model/switch.js";
 import { TransactionFailed, type Operation } from "./client.js";
 
 type Reference = readonly ["uuid" | "named-uuid", string];
@@ -138,7 +138,7 @@ class Transaction {
   }
 
   private editBridge(bridge: Reference, edit: BridgeEdit): void {
-    const mutations = [...editMap("other_config", edit.otherConfig), ...editMap("external_ids", edit.externalIds)];
+    const mutations = editMaps(edit);
     if (edit.addProtocols) mutations.push(["protocols", "insert", ["set", edit.addProtocols]]);
     if (edit.addController) {
       const { target, inactivityProbeMs } = edit.addController;
@@ -155,8 +155,7 @@ class Transaction {
 
   private editPort(port: Reference, edit: PortEdit): void {
     const columns = { tag: edit.tag, trunks: edit.trunks && ["set", edit.trunks], vlan_mode: edit.vlanMode };
-    const mutations = [...editMap("other_config", edit.otherConfig), ...editMap("external_ids", edit.externalIds)];
-    this.edit("Port", port, columns, mutations);
+    this.edit("Port", port, columns, editMaps(edit));
   }
 
   private editInterface(row: Reference, edit: InterfaceEdit): void {
@@ -165,12 +164,7 @@ class Transaction {
       ingress_policing_rate: edit.ingressPolicingRate,
       ingress_policing_burst: edit.ingressPolicingBurst,
     };
-    const mutations = [
-      ...editMap("options", edit.options),
-      ...editMap("other_config", edit.otherConfig),
-      ...editMap("external_ids", edit.externalIds),
-    ];
-    this.edit("Interface", row, columns, mutations);
+    this.edit("Interface", row, columns, editMaps(edit));
   }
 
   /** A column that is `undefined` stays as it is, and one that is `null` is cleared. */
@@ -191,11 +185,13 @@ function at(row: Reference): Clause[] {
   return [["_uuid", "==", row]];
 }
 
-function editMap(column: string, edit: MapEdit = {}): Clause[] {
-  const pairs = Object.entries(edit);
-  if (pairs.length === 0) return [];
-  return [
-    [column, "delete", ["set", Object.keys(edit)]],
-    [column, "insert", ["map", pairs.filter(([, value]) => value !== null)]],
-  ];
+function editMaps({ options, otherConfig, externalIds }: InterfaceEdit): Clause[] {
+  const edits = Object.entries({ options, other_config: otherConfig, external_ids: externalIds });
+  return edits.flatMap(([column, edit = {}]): Clause[] => {
+    if (Object.keys(edit).length === 0) return [];
+    return [
+      [column, "delete", ["set", Object.keys(edit)]],
+      [column, "insert", ["map", Object.entries(edit).filter(([, value]) => value !== null)]],
+    ];
+  });
 }

@@ -1,6 +1,6 @@
 import type { Duplex } from "node:stream";
 import { OvsdbError } from "./errors.js";
-import { excerpt, isList, isObject, type JsonObject } from "./json.js";
+import { excerpt, isList, isObject, type JsonObject } from "../../util/json.js";
 import { Keepalive } from "./keepalive.js";
 import { RpcPeer } from "./rpc.js";
 
@@ -26,8 +26,8 @@ export interface ClientListener {
   /** The rows at the time of `monitor`, and then each change. May throw `OvsdbError`, which closes the connection. */
   onTables(tables: unknown, isSnapshot: boolean): void;
   /** A lock that was waited for has been granted, or one that was held has been stolen. */
-  onLock?(name: string, held: boolean): void;
-  onClose?(reason: OvsdbError): void;
+  onLock(name: string, held: boolean): void;
+  onClose(reason: OvsdbError): void;
 }
 
 /** One connection to ovsdb-server. It closes itself when the server has been silent for `timeoutMs`. */
@@ -48,11 +48,11 @@ export class OvsdbClient {
     this.peer = new RpcPeer(stream, {
       onNotification: (method, params) => {
         if (method === "update2") listener.onTables(params[1], false);
-        else if (method === "locked" || method === "stolen") listener.onLock?.(String(params[0]), method === "locked");
+        else if (method === "locked" || method === "stolen") listener.onLock(String(params[0]), method === "locked");
       },
       onClose: (reason) => {
         keepalive.stop();
-        listener.onClose?.(reason);
+        listener.onClose(reason);
       },
     });
   }

@@ -2,7 +2,7 @@
 
 import type { StringMap } from "../../model/switch.js";
 import { OvsdbError } from "./errors.js";
-import { excerpt, isList } from "./json.js";
+import { excerpt, isList } from "../../util/json.js";
 
 /** A new row is a difference from the empty one, so one function reads both. */
 export interface Column<T> {

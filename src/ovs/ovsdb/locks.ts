@@ -1,5 +1,5 @@
 import type { OvsdbClient } from "./client.js";
-import { OvsdbError } from "./errors.js";
+import { orFailure } from "../../util/errors.js";
 
 /** The OVSDB locks that we hold. A lock ends with its connection, so each is asked for again on the next one. */
 export class Locks {
@@ -47,10 +47,8 @@ export class Locks {
 
   private lose(client: OvsdbClient, name: string): void {
     this.held.delete(name);
-    client.unlock(name).catch((error: unknown) => {
-      // A connection that is gone has left the queue as well.
-      if (!(error instanceof OvsdbError)) throw error;
-    });
+    // A connection that is gone has left the queue as well.
+    void orFailure(client.unlock(name));
     this.onLost(name);
   }
 }

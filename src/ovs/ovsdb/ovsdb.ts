@@ -1,4 +1,4 @@
-import { EventEmitter } from "node:events";
+import { EventEmitter, once } from "node:events";
 import type { OvsdbSettings } from "../../config/settings.js";
 import type { Log } from "../../util/log.js";
 import type { RowChange, SwitchView } from "../../model/switch.js";
@@ -8,10 +8,8 @@ import { compileChanges, isConflict } from "./changes.js";
 import { OvsdbClient, type Operation } from "./client.js";
 import { dial } from "./dial.js";
 import { OvsdbError } from "./errors.js";
-import { isList, isObject, type JsonObject } from "./json.js";
+import { isList, isObject, type JsonObject } from "../../util/json.js";
 import { Locks } from "./locks.js";
-
-export { OvsdbError, type Operation };
 
 export interface OvsdbState {
   readonly connected: boolean;
@@ -33,7 +31,7 @@ const BUMP_CONFIG: readonly Operation[] = [
 
 /** The switch's database: a view that follows it through every outage, and guarded writes. */
 export class Ovsdb extends EventEmitter<OvsdbEvents> {
-  private current: OvsdbState = { connected: false, reason: "not connected yet" };
+  state: OvsdbState = { connected: false, reason: "not connected yet" };
   private client: OvsdbClient | undefined;
   private running: AbortController | undefined;
   private readonly cache = new RowCache();
@@ -44,7 +42,7 @@ export class Ovsdb extends EventEmitter<OvsdbEvents> {
 
   constructor(
     private readonly settings: OvsdbSettings,
-    private readonly log: Log,
+    private readonly log: Pick<Log, "debug">,
   ) {
     super();
     this.timeoutMs = settings.timeoutSeconds * 1000;
@@ -54,10 +52,6 @@ export class Ovsdb extends EventEmitter<OvsdbEvents> {
   /** Undefined before the first snapshot. During an outage it is the last that was known. */
   get view(): SwitchView | undefined {
     return this.cache.view;
-  }
-
-  get state(): OvsdbState {
-    return this.current;
   }
 
   start(): void {
@@ -70,7 +64,7 @@ export class Ovsdb extends EventEmitter<OvsdbEvents> {
   stop(): void {
     this.running?.abort();
     this.running = undefined;
-    this.current = { connected: false, reason: "stopped" };
+    this.state = { connected: false, reason: "stopped" };
     this.client?.close();
     for (const check of this.waiters) check();
   }
@@ -109,8 +103,8 @@ export class Ovsdb extends EventEmitter<OvsdbEvents> {
   }
 
   private connection(): OvsdbClient {
-    if (this.client && this.current.connected) return this.client;
-    throw new OvsdbError(`no connection to ovsdb-server (${this.current.reason ?? "closed"})`);
+    if (this.client && this.state.connected) return this.client;
+    throw new OvsdbError(`no connection to ovsdb-server (${this.state.reason ?? "closed"})`);
   }
 
   private applied(config: number): Promise<void> {
@@ -140,7 +134,7 @@ export class Ovsdb extends EventEmitter<OvsdbEvents> {
         const reason = await this.follow(target);
         if (stopped()) return;
         failures.push(`${target}: ${reason.message}`);
-        if (this.current.connected) {
+        if (this.state.connected) {
           backoff.reset();
           failures.splice(0, failures.length - 1);
           break;
@@ -185,9 +179,9 @@ export class Ovsdb extends EventEmitter<OvsdbEvents> {
   }
 
   private setState(state: OvsdbState): void {
-    if (state.connected === this.current.connected && state.reason === this.current.reason) return;
+    if (state.connected === this.state.connected && state.reason === this.state.reason) return;
     if (state.reason !== undefined) this.log.debug(`No connection to ovsdb-server: ${state.reason}`);
-    this.current = state;
+    this.state = state;
     this.emit("state", state);
   }
 }
@@ -200,22 +194,10 @@ function nextConfigOf(result: JsonObject | undefined): number {
 
 /** Reads the database once, from the first of the connections that answers. */
 export async function readSwitch(settings: OvsdbSettings): Promise<SwitchView> {
-  const failures = [];
-  for (const target of settings.connections) {
-    const cache = new RowCache();
-    let client;
-    try {
-      client = new OvsdbClient(dial(target, settings.tls), settings.timeoutSeconds * 1000, {
-        onTables: (tables, isSnapshot) => cache.take(tables, isSnapshot),
-      });
-      await client.monitor(cache.columns);
-      if (cache.view) return cache.view;
-    } catch (error) {
-      if (!(error instanceof OvsdbError)) throw error;
-      failures.push(`${target}: ${error.message}`);
-    } finally {
-      client?.close();
-    }
-  }
-  throw new OvsdbError(`no connection to ovsdb-server (${failures.join("; ")})`);
+  const ovsdb = new Ovsdb(settings, { debug: () => undefined });
+  ovsdb.start();
+  const [{ reason }] = (await once(ovsdb, "state")) as [OvsdbState];
+  ovsdb.stop();
+  if (ovsdb.view) return ovsdb.view;
+  throw new OvsdbError(`no connection to ovsdb-server (${reason ?? "closed"})`);
 }

@@ -1,6 +1,6 @@
 import type { Duplex } from "node:stream";
 import { OvsdbError, RpcRefused } from "./errors.js";
-import { excerpt, isList, type JsonObject } from "./json.js";
+import { excerpt, isList, type JsonObject } from "../../util/json.js";
 import { JsonSplitter } from "./splitter.js";
 
 export interface RpcListener {

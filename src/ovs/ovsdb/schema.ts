@@ -24,7 +24,6 @@ export class Tables {
     name: ["name", word],
     failMode: ["fail_mode", optional(text)],
     datapathType: ["datapath_type", word],
-    datapathId: ["datapath_id", optional(text)],
     protocols: ["protocols", setOf(text)],
     mcastSnooping: ["mcast_snooping_enable", scalar(flag, false)],
     controllers: ["controller", references],

@@ -1,5 +1,5 @@
 import { OvsdbError } from "./errors.js";
-import type { JsonObject } from "./json.js";
+import type { JsonObject } from "../../util/json.js";
 
 const QUOTE = 0x22;
 const BACKSLASH = 0x5c;

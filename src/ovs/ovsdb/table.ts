@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Column } from "./columns.js";
 import { OvsdbError } from "./errors.js";
-import { excerpt, isObject, type JsonObject } from "./json.js";
+import { excerpt, isObject, type JsonObject } from "../../util/json.js";
 
 /** For each field of a row, its column's name and kind. */
 export type Layout<Fields> = { readonly [Field in keyof Fields]: readonly [string, Column<Fields[Field]>] };

@@ -2,7 +2,8 @@ import { expect } from "chai";
 import { execa } from "execa";
 import { existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
-import { FlowRejected, Ofctl, SwitchError } from "../../../src/ovs/openflow/ofctl.js";
+import { Ofctl } from "../../../src/ovs/openflow/ofctl.js";
+import { SwitchError, FlowRejected } from "../../../src/ovs/openflow/errors.js";
 import { failureOf, manyFlows, quiet, until, withSwitch, type LoneSwitch } from "./lone-switch.js";
 
 const FLOWS = [

@@ -3,7 +3,8 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import type { OvsdbSettings } from "../../../src/config/settings.js";
 import type { Guard, RowChange } from "../../../src/model/switch.js";
-import { Ovsdb, OvsdbError, readSwitch } from "../../../src/ovs/ovsdb/ovsdb.js";
+import { Ovsdb, readSwitch } from "../../../src/ovs/ovsdb/ovsdb.js";
+import { OvsdbError } from "../../../src/ovs/ovsdb/errors.js";
 import { failureOf, quiet, until, withSwitch, type LoneSwitch } from "./lone-switch.js";
 
 describe("OVSDB client, against ovsdb-server", () => {

@@ -1,6 +1,7 @@
 import { expect } from "chai";
 import { rmSync } from "node:fs";
-import { Ofctl, SwitchError } from "../../../src/ovs/openflow/ofctl.js";
+import { Ofctl } from "../../../src/ovs/openflow/ofctl.js";
+import { SwitchError } from "../../../src/ovs/openflow/errors.js";
 import { Vswitchd } from "../../../src/ovs/openflow/vswitchd.js";
 import { failureOf, quiet, until, withSwitch, type LoneSwitch } from "./lone-switch.js";
 

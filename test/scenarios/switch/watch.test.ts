@@ -1,7 +1,8 @@
 import { expect } from "chai";
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { Ofctl, SwitchError } from "../../../src/ovs/openflow/ofctl.js";
+import { Ofctl } from "../../../src/ovs/openflow/ofctl.js";
+import { SwitchError } from "../../../src/ovs/openflow/errors.js";
 import { FlowWatch } from "../../../src/ovs/openflow/watch.js";
 import { failureOf, manyFlows, quiet, until, withSwitch, type LoneSwitch } from "./lone-switch.js";
 

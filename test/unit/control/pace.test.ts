@@ -1,5 +1,6 @@
 import { expect } from "chai";
-import { Pace, shared } from "../../../src/control/pace.js";
+import { Pace } from "../../../src/control/pace.js";
+import { shared } from "../../../src/util/shared.js";
 import { nextTurn } from "../../../src/util/turns.js";
 
 const NEVER = new AbortController().signal;

@@ -11,7 +11,7 @@ import {
   MAX_REPLY_VALUES,
   TooLarge,
 } from "../../../src/messaging/envelope.js";
-import { RecentIds } from "../../../src/messaging/recent-ids.js";
+import { RecentIds } from "../../../src/messaging/listener.js";
 
 const SEEDED = { seed: 5672, numRuns: 400 };
 const body = (content: string | Buffer, compression?: string) => ({

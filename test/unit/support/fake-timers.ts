@@ -21,7 +21,7 @@ export class FakeTimers {
 
   install(): this {
     this.clock = sinonTimers.install({
-      toFake: ["setTimeout", "clearTimeout", "setImmediate", "Date", "performance"],
+      toFake: ["setTimeout", "clearTimeout", "setInterval", "clearInterval", "setImmediate", "Date", "performance"],
       shouldClearNativeTimers: true,
     });
     return this;

@@ -1,0 +1,34 @@
+// What a command may ask the agent. The client imports only the types, and so does not load zod.
+import * as z from "zod";
+
+const name = z.string();
+const portNumber = z.int().min(0).max(65535).optional();
+
+const traceQuestion = z.object({
+  port: name,
+  direction: z.literal(["ingress", "egress"]),
+  /** An address, or another port of this host. */
+  peer: name,
+  peerMac: name.optional(),
+  /** The peer lies beyond a router that has a port on this host. */
+  routed: z.boolean().optional(),
+  /** In place of the port's own. */
+  address: name.optional(),
+  mac: name.optional(),
+  protocol: z.union([z.literal(["tcp", "udp", "sctp", "icmp", "arp"]), z.int().min(0).max(255)]),
+  sourcePort: portNumber,
+  /** Or the ICMP type. */
+  destinationPort: portNumber,
+});
+
+export const request = z.discriminatedUnion("ask", [
+  z.object({ ask: z.literal("status") }),
+  z.object({ ask: z.literal(["ports", "flows"]), port: name.optional() }),
+  traceQuestion.extend({ ask: z.literal("trace") }),
+  // These answer again at each change, until the client hangs up.
+  z.object({ ask: z.literal(["watch-status", "resync"]) }),
+  z.object({ ask: z.literal("watch-port"), port: name, version: name.optional() }),
+]);
+
+export type TraceQuestion = z.infer<typeof traceQuestion>;
+export type Request = z.infer<typeof request>;
