@@ -77,7 +77,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     const serverTasks = (this.serverTasks = new ServerTasks(server, runner, log, () => this.observe()));
 
     const ports = (this.ports = new PortTable(settings));
-    const cache = (this.cache = new ResourceCache(settings.host, server.reader, log, { types }));
+    const cache = (this.cache = new ResourceCache(settings.host, server.reader, log, types));
     const lost = (bridge: string): void => {
       this.reconciler.loseBridge(bridge);
       this.switchChanged();

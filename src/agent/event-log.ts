@@ -3,7 +3,7 @@ import { describeSegment, hasDevice } from "../model/host.js";
 import type { LeftOut } from "../model/resources.js";
 import { describePort, type LocalPort } from "../ports/port-table.js";
 import type { PortState } from "../ports/state.js";
-import { logLeftOut } from "../util/left-out.js";
+import { logLeftOut } from "../neutron/cache/answers.js";
 import type { Log } from "../util/log.js";
 import type { Phase } from "./snapshot.js";
 

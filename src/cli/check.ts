@@ -12,7 +12,7 @@ import type { Settings } from "../config/settings.js";
 import type { Log } from "../util/log.js";
 import { BrokerError, FlagMismatch } from "../messaging/errors.js";
 import type { SwitchView } from "../model/switch.js";
-import { probeServer, withServer } from "../neutron/probe.js";
+import { withServer } from "../neutron/probe.js";
 import { ServerTooOld } from "../neutron/release.js";
 import { readSwitch } from "../ovs/ovsdb/ovsdb.js";
 import { Exit } from "../control/protocol.js";
@@ -148,8 +148,8 @@ async function portProblems(
 }
 
 async function examineServer(settings: Settings, log: Log): Promise<[broker: Finding, server: Finding]> {
-  const outcome = await orFailure(probeServer(settings, log));
-  if (!(outcome instanceof Error)) return [found("broker", outcome.broker), found("server", "neutron-server answers")];
+  const outcome = await orFailure(withServer(settings, log, (_api, broker) => Promise.resolve(broker)));
+  if (!(outcome instanceof Error)) return [found("broker", outcome), found("server", "neutron-server answers")];
   if (outcome instanceof BrokerError || outcome instanceof FlagMismatch) {
     const fix =
       outcome instanceof BrokerError ? BROKER_FIXES[outcome.kind] : `Set ${outcome.option} as the server has it`;

@@ -2,12 +2,13 @@
 import type { Snapshot } from "../agent/snapshot.js";
 import { Exit, Failure } from "../control/protocol.js";
 import type { PortStateName, PortStatus, PortWait } from "../control/shapes.js";
-import { hasDevice } from "../model/host.js";
-import { leftOutOf } from "../model/left-out.js";
-import { lastGood } from "../model/resources.js";
+import { hasDevice, type PortConfig } from "../model/host.js";
+import { lastGood, type Answer, type Resources, type LeftOut } from "../model/resources.js";
 import { liveTag } from "../model/vif.js";
 import { isOnBridge } from "../ports/port-table.js";
 import type { PortState } from "../ports/state.js";
+import type { Port } from "../model/objects.js";
+import { remotesOf } from "../model/decision.js";
 
 /** The state that the commands show for a port, and what the port is waiting for. */
 export function shownStateOf(port: PortState): { name: PortStateName; waitingFor?: string } {
@@ -60,6 +61,34 @@ export function findPort(snapshot: Snapshot, name: string): PortState {
   const ids = [...new Set(found.map(({ vif }) => vif.claim))];
   if (ids.length === 1) return foremost(found) as PortState;
   throw new Failure(Exit.mistake, `${name} fits ${ids.length} ports, such as ${ids.slice(0, 2).join(" and ")}.`);
+}
+
+function partsOf(whole: string, answer: Answer<unknown> | undefined): LeftOut[] {
+  if (answer?.kind === "unreadable" && answer.last === undefined) return [{ what: whole, reason: answer.reason }];
+  const parts = answer?.kind === "found" ? answer.leftOut : undefined;
+  return (parts ?? []).map(({ what, reason }) => ({ what: `${whole}: ${what}`, reason }));
+}
+
+/** All that is left out of one port and of the objects that it depends on. */
+export function leftOutOf(
+  answer: Answer<Port> | undefined,
+  config: PortConfig | undefined,
+  resources: Resources,
+): LeftOut[] {
+  const own = (answer?.kind === "found" ? answer.leftOut : undefined) ?? [];
+  if (config === undefined) return [...own];
+  const { groupIds, networkId, leftOut = [] } = config;
+  const groups = groupIds.flatMap((id) => lastGood(resources.groups.get(id)) ?? []);
+  const remotes = new Set(groups.flatMap((group) => remotesOf(group)));
+  const policyId = lastGood(answer)?.qosPolicyId ?? lastGood(resources.networks.get(networkId))?.qosPolicyId;
+  return [
+    ...own,
+    ...leftOut,
+    ...groupIds.flatMap((id) => partsOf(`security group ${id}`, resources.groups.get(id))),
+    ...[...remotes].flatMap((id) => partsOf(`the members of ${id}`, resources.members.get(id))),
+    ...partsOf(`network ${networkId}`, resources.networks.get(networkId)),
+    ...(policyId ? partsOf(`QoS policy ${policyId}`, resources.qosPolicies.get(policyId)) : []),
+  ];
 }
 
 export function portStatusOf(snapshot: Snapshot, state: PortState): PortStatus {

@@ -13,6 +13,9 @@ import { Objects, type ObjectType } from "./versions.js";
 /** Keys are ANDed, and the values of each are ORed. */
 export type Filter = Readonly<Record<string, readonly string[]>>;
 
+/** Asks for the server's own version of a type, which has the fields that are newer than holdfast's version. */
+type OwnVersion = { readonly name: string; readonly version: null };
+
 export interface DeviceUpdate {
   readonly up: readonly Uuid[];
   readonly down: readonly Uuid[];
@@ -22,29 +25,8 @@ export interface DeviceUpdate {
   readonly on?: string;
 }
 
-/** The calls that change nothing on the server. Each rejects with a `MessagingError`, unless the fault is ours. */
-export interface NeutronReader {
-  /** Calls a method that a feature declares for itself. */
-  readonly read: ReadCall;
-  /** Has an answer for each id. */
-  pullPorts(ids: Iterable<Uuid>): Promise<ReadonlyMap<Uuid, Answer<Port>>>;
-  /** The network's readable ports. One of `known` that is still at the server's revision is not pulled again. */
-  pullNetworkPorts(networkId: Uuid, known: ReadonlyMap<Uuid, Answer<Port>>): Promise<Port[]>;
-  /** The ACTIVE ports that have a binding on this host, be it inactive or another driver's. */
-  portsOnHost(): Promise<readonly Uuid[]>;
-  /** With `onOverdue`, a reply is still taken after `rpc_response_timeout`. */
-  pullObjects(type: ObjectType, filter: Filter, onOverdue?: () => void): Promise<readonly Primitive[]>;
-  /** Like `pullObjects`, for a field that is newer than holdfast's version of the object. */
-  pullOwnVersion(type: ObjectType, filter: Filter): Promise<readonly Primitive[]>;
-  /** Like `pullObjects`, but in the server's own version and without child objects: a quarter of the bytes. */
-  listObjects(type: ObjectType, filter: Filter, onOverdue?: () => void): Promise<readonly Primitive[]>;
-}
-
-export interface NeutronApi extends NeutronReader {
-  readonly call: Call;
-  /** The server takes the ups first. A port that is not in `failed` may still be unknown to it. */
-  updateDevices(update: DeviceUpdate): Promise<{ failed: readonly Uuid[] }>;
-}
+/** The calls that change nothing on the server. */
+export type NeutronReader = Omit<NeutronApi, "call" | "updateDevices">;
 
 /** A reply is read in one turn, which heartbeats wait for, at about half a millisecond a port. */
 export const PORTS_PER_PULL = 125;
@@ -88,69 +70,85 @@ const getPortsByVnicTypeAndHost: RpcMethod<{ vnic_type: string; host: string }, 
   reply: z.array(z.object({ id: uuid, status: z.string() })),
 };
 
-export function createApi(host: string, send: Send): NeutronApi {
-  const call = createCall(send);
+/** Each call rejects with a `MessagingError`, unless the fault is ours. */
+export class NeutronApi {
+  /** These two call a method that a feature declares for itself. */
+  readonly call: Call;
+  readonly read: ReadCall;
 
-  async function pull(
-    type: ObjectType,
-    version: string | null,
-    filter: Filter,
-    onOverdue?: () => void,
-  ): Promise<Primitive[]> {
-    // The server takes some empty lists for no filter at all, and sends every object in the cloud.
-    if (Object.values(filter).some((values) => values.length === 0)) return [];
-    return call(bulkPull, { resource_type: type.name, version, filter_kwargs: filter }, { onOverdue });
+  constructor(
+    private readonly host: string,
+    send: Send,
+  ) {
+    this.call = this.read = createCall(send);
   }
 
-  async function pullPorts(ids: Iterable<Uuid>): Promise<Map<Uuid, Answer<Port>>> {
+  /** With `onOverdue`, a reply is still taken after `rpc_response_timeout`. */
+  async pullObjects(
+    type: ObjectType | OwnVersion,
+    filter: Filter,
+    onOverdue?: () => void,
+  ): Promise<readonly Primitive[]> {
+    // The server takes some empty lists for no filter at all, and sends every object in the cloud.
+    if (Object.values(filter).some((values) => values.length === 0)) return [];
+    return this.call(
+      bulkPull,
+      { resource_type: type.name, version: type.version, filter_kwargs: filter },
+      { onOverdue },
+    );
+  }
+
+  /** Like `pullObjects`, but in the server's own version and without child objects: a quarter of the bytes. */
+  listObjects({ name }: ObjectType, filter: Filter, onOverdue?: () => void): Promise<readonly Primitive[]> {
+    return this.pullObjects({ name, version: null }, { ...filter, fields: ["id"] }, onOverdue);
+  }
+
+  /** Has an answer for each id. */
+  async pullPorts(ids: Iterable<Uuid>): Promise<ReadonlyMap<Uuid, Answer<Port>>> {
     const answers = new Map<Uuid, Answer<Port>>([...ids].map((id) => [id, { kind: "absent" }]));
     const left = [...answers.keys()];
     while (left.length > 0) {
-      const ports = await pull(Objects.Port, Objects.Port.version, { id: left.splice(0, PORTS_PER_PULL) });
+      const ports = await this.pullObjects(Objects.Port, { id: left.splice(0, PORTS_PER_PULL) });
       for (const { id, fields } of ports) answers.set(id, decodePort(fields));
     }
     return answers;
   }
 
-  const listObjects: NeutronApi["listObjects"] = (type, filter, onOverdue) =>
-    pull(type, null, { ...filter, fields: ["id"] }, onOverdue);
+  /** The network's readable ports. One of `known` that is still at the server's revision is not pulled again. */
+  async pullNetworkPorts(networkId: Uuid, known: ReadonlyMap<Uuid, Answer<Port>>): Promise<Port[]> {
+    const current: Port[] = [];
+    const others: Uuid[] = [];
+    for (const { id, revision } of await this.listObjects(Objects.Port, { network_id: [networkId] })) {
+      const port = lastGood(known.get(id));
+      // A distributed port's bindings change with no new revision.
+      if (port !== undefined && port.revision === revision && !isDistributed(port)) current.push(port);
+      else others.push(id);
+    }
+    return current.concat([...(await this.pullPorts(others)).values()].flatMap((answer) => lastGood(answer) ?? []));
+  }
 
-  return {
-    call,
-    read: call,
-    pullPorts,
-    listObjects,
-    pullOwnVersion: (type, filter) => pull(type, null, filter),
-    pullObjects: (type, filter, onOverdue) => pull(type, type.version, filter, onOverdue),
+  /** The ACTIVE ports that have a binding on this host, be it inactive or another driver's. */
+  async portsOnHost(): Promise<readonly Uuid[]> {
+    const replies = VNIC_TYPES.map((type) =>
+      this.call(getPortsByVnicTypeAndHost, { vnic_type: type, host: this.host }),
+    );
+    return (await Promise.all(replies)).flat().flatMap((port) => (port.status === "ACTIVE" ? port.id : []));
+  }
 
-    async pullNetworkPorts(networkId, known) {
-      const current: Port[] = [];
-      const others: Uuid[] = [];
-      for (const { id, revision } of await listObjects(Objects.Port, { network_id: [networkId] })) {
-        const port = lastGood(known.get(id));
-        // A distributed port's bindings change with no new revision.
-        if (port !== undefined && port.revision === revision && !isDistributed(port)) current.push(port);
-        else others.push(id);
-      }
-      return current.concat([...(await pullPorts(others)).values()].flatMap((answer) => lastGood(answer) ?? []));
-    },
-
-    async updateDevices({ up, down, refreshTunnels, on = host }) {
-      const reply = await call(updateDeviceList, {
-        devices_up: up,
-        devices_down: down,
-        agent_id: `ovs-agent-${host}`,
-        host: on,
-        refresh_tunnels: refreshTunnels,
-      });
-      return { failed: [...reply.failed_devices_up, ...reply.failed_devices_down] };
-    },
-
-    async portsOnHost() {
-      const replies = await Promise.all(
-        VNIC_TYPES.map((type) => call(getPortsByVnicTypeAndHost, { vnic_type: type, host })),
-      );
-      return replies.flat().flatMap((port) => (port.status === "ACTIVE" ? port.id : []));
-    },
-  };
+  /** The server takes the ups first. A port that is not in `failed` may still be unknown to it. */
+  async updateDevices({
+    up,
+    down,
+    refreshTunnels,
+    on = this.host,
+  }: DeviceUpdate): Promise<{ failed: readonly Uuid[] }> {
+    const reply = await this.call(updateDeviceList, {
+      devices_up: up,
+      devices_down: down,
+      agent_id: `ovs-agent-${this.host}`,
+      host: on,
+      refresh_tunnels: refreshTunnels,
+    });
+    return { failed: [...reply.failed_devices_up, ...reply.failed_devices_down] };
+  }
 }

@@ -4,7 +4,7 @@ import type { Log } from "../util/log.js";
 import { CallTimeout, LinkLost, type Message, type Session, type Subscription } from "../messaging/session.js";
 import { pause } from "../util/backoff.js";
 import { orFailure, Retryable } from "../util/errors.js";
-import { createApi, type NeutronApi } from "./api.js";
+import { NeutronApi } from "./api.js";
 import { Calls } from "./calls.js";
 import { awaitServer, probe, PROBE_EVERY_MS, SILENT } from "./probe.js";
 import { refuseOldServer } from "./release.js";
@@ -69,7 +69,7 @@ export class Conversation {
   ) {
     this.calls = new Calls(session, settings.messaging);
     this.versions = new VersionCheck(hooks.types);
-    this.api = createApi(settings.host, this.send);
+    this.api = new NeutronApi(settings.host, this.send);
   }
 
   readonly send: Send = async (request, options) => {
@@ -189,11 +189,7 @@ export class Conversation {
   }
 
   /** One that is backdated also asks whether the server has restarted, since it is then dropped. */
-  private async report(
-    period: AbortController,
-    state: AgentState,
-    { backdated }: { backdated: boolean },
-  ): Promise<void> {
+  private async report(period: AbortController, state: AgentState, { backdated = false } = {}): Promise<void> {
     const { clock } = this.hooks;
     const { earliest } = clock;
     const types = this.missed ? this.hooks.types : undefined;
@@ -209,12 +205,12 @@ export class Conversation {
     if (status instanceof Retryable) {
       period.abort(status instanceof CallTimeout ? SILENT : `report_state failed: ${status.message}`);
     } else if (status === null) {
-      if (this.dropped(period, state, at, earliest)) await this.report(period, state, { backdated: false });
+      if (this.dropped(period, state, at, earliest)) await this.report(period, state);
     } else {
       clock.accepted(at);
       if (status === "revived" && this.ready) this.log.warn("neutron-server had taken this agent for dead");
       // Somebody has deleted the agent's row, and our versions with it.
-      if (status === "new" && types === undefined) await this.report(period, state, { backdated: false });
+      if (status === "new" && types === undefined) await this.report(period, state);
       else this.taken();
     }
   }

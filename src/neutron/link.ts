@@ -4,7 +4,7 @@ import type { Settings } from "../config/settings.js";
 import type { Log } from "../util/log.js";
 import { LinkLost, type Message, openSession, type Session, type Subscription } from "../messaging/session.js";
 import { Backoff, pause } from "../util/backoff.js";
-import { createApi, type NeutronApi, type NeutronReader } from "./api.js";
+import { NeutronApi, type NeutronReader } from "./api.js";
 import { Conversation } from "./conversation.js";
 import { messageOf, orFailure, Retryable } from "../util/errors.js";
 import { decodePush, type Push } from "./decode/push.js";
@@ -12,6 +12,7 @@ import { ServerTooOld } from "./release.js";
 import { ReportClock } from "./report-clock.js";
 import type { AgentState } from "./report.js";
 import { pushSubscriptions, type ObjectType, Objects } from "./versions.js";
+import { same } from "../model/same.js";
 
 export interface LinkState {
   readonly kind: "connecting" | "probing" | "ready";
@@ -79,7 +80,7 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
     private readonly open: typeof openSession = openSession,
   ) {
     super();
-    this.api = this.reader = createApi(
+    this.api = this.reader = new NeutronApi(
       settings.host,
       (request, options) => this.current?.conversation.send(request, options) ?? this.noSession(),
     );
@@ -169,23 +170,19 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
   }
 
   private setState(state: LinkState): void {
-    const { kind, reason, broker } = this.state;
-    if (state.kind === kind && state.reason === reason && state.broker === broker) return;
+    if (same(state, this.state)) return;
+    const { reason, broker } = state;
     this.state = state;
     if (state.kind === "ready") {
       this.logged.clear();
-      this.log.info(`neutron-server answers through the broker at ${state.broker ?? "?"}`, {
+      this.log.info(`neutron-server answers through the broker at ${broker ?? "?"}`, {
         event: "server",
         answers: true,
       });
-    } else if (state.reason !== undefined && !this.logged.has(state.reason)) {
+    } else if (reason !== undefined && !this.logged.has(reason)) {
       if (this.logged.size >= 100) this.logged.clear();
-      this.logged.add(state.reason);
-      this.log.warn(`waiting for the server: ${state.reason}`, {
-        event: "server",
-        answers: false,
-        reason: state.reason,
-      });
+      this.logged.add(reason);
+      this.log.warn(`waiting for the server: ${reason}`, { event: "server", answers: false, reason });
     }
     this.emit("state", state);
   }

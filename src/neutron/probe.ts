@@ -5,7 +5,7 @@ import type { Log } from "../util/log.js";
 import { CallTimeout, NoServer, openSession, RemoteError } from "../messaging/session.js";
 import { pause } from "../util/backoff.js";
 import { orFailure, Retryable } from "../util/errors.js";
-import { createApi, type NeutronApi } from "./api.js";
+import { NeutronApi } from "./api.js";
 import { refuseOldServer } from "./release.js";
 import { REPORTS_TOPIC } from "./report.js";
 import { type Call, PLUGIN_TOPIC, type RpcMethod } from "./rpc.js";
@@ -71,7 +71,7 @@ export async function withServer<T>(
 ): Promise<T> {
   const session = await openSession(settings.messaging, log, { guest: true });
   try {
-    const api = createApi(settings.host, (request, options) => session.call(request, options));
+    const api = new NeutronApi(settings.host, (request, options) => session.call(request, options));
     const reason = await probe(api.call, COMMAND_TIMEOUT_MS);
     if (reason !== undefined) throw new NoServer(`the broker at ${session.broker} is up, but ${reason}`);
     await refuseOldServer(api.call);
@@ -81,8 +81,4 @@ export async function withServer<T>(
   } finally {
     await session.close();
   }
-}
-
-export function probeServer(settings: Settings, log: Log): Promise<{ broker: string }> {
-  return withServer(settings, log, (_api, broker) => Promise.resolve({ broker }));
 }

@@ -2,7 +2,7 @@
 import { writeFileSync } from "node:fs";
 import { loadConfig } from "../../src/config/load.js";
 import { openSession } from "../../src/messaging/session.js";
-import { createApi } from "../../src/neutron/api.js";
+import { NeutronApi } from "../../src/neutron/api.js";
 import * as lab from "../lab/index.js";
 import type { Options } from "./options.js";
 import { saveFlows, serverSeconds, timed } from "./steps.js";
@@ -18,7 +18,7 @@ export async function measureFloor(host: lab.Host, { runs }: Options, remoteGrou
   await host.agent.stop();
   const { settings } = loadConfig({ files: [{ kind: "file", path: host.configFile }], env: {} }, FEATURES);
   const session = await openSession(settings!.messaging, { ...console, debug() {} }, { guest: true });
-  const api = createApi(host.name, (request, options) => session.call(request, options));
+  const api = new NeutronApi(host.name, (request, options) => session.call(request, options));
   const column = async (query: string) => (await lab.cloud.database.sql(query)).split("\n");
   const bound = `ml2_port_bindings where host = '${host.name}'`;
   const ports = await column(`select port_id from ${bound}`);

@@ -10,7 +10,7 @@ import { qos } from "../../src/features/qos/index.js";
 import { tunnels } from "../../src/features/tunnels/index.js";
 import { L2POPULATION_TOPIC, syncTunnels } from "../../src/features/tunnels/rpc.js";
 import { ServerLink } from "../../src/neutron/link.js";
-import { probeServer, withServer } from "../../src/neutron/probe.js";
+import { withServer } from "../../src/neutron/probe.js";
 import { PLUGIN_TOPIC } from "../../src/neutron/rpc.js";
 import { Retryable } from "../../src/util/errors.js";
 import { ALL_TYPES } from "../unit/neutron/rig.js";
@@ -41,7 +41,7 @@ describe("the link to neutron-server, and the resource cache", () => {
       ifaceTypes: [],
       configurations,
     }));
-    const cache = new ResourceCache(host, link.api, log, { types: ALL_TYPES });
+    const cache = new ResourceCache(host, link.api, log, ALL_TYPES);
     const notices: Notification[] = [];
     link.on("push", (push) => cache.push(push));
     for (const type of ALL_TYPES) link.subscribeToObjects(type);
@@ -248,9 +248,7 @@ describe("the link to neutron-server, and the resource cache", () => {
   });
 
   it("serves a command beside the agent, and names a remote error", async () => {
-    expect(await probeServer(here.settings, here.log))
-      .to.have.property("broker")
-      .that.includes(`${here.proxy.port}`);
+    expect(await withServer(here.settings, here.log, async (_api, broker) => broker)).to.include(`${here.proxy.port}`);
     const unknown = { topic: PLUGIN_TOPIC, name: "no_such_method", version: "1.0", reply: z.null() };
     const failure = await withServer(here.settings, here.log, (api) => api.call(unknown, {})).catch((error) => error);
     expect(failure).to.be.instanceOf(Retryable);

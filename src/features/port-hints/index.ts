@@ -13,7 +13,6 @@ import type { Contribution } from "../../pipeline/contribution.js";
 import { differing } from "../../pipeline/row-edits.js";
 import type { RetrySchedule } from "../../tasks/retry-schedule.js";
 import { knowsHints, steeringOf, TX_STEERING, type Steering } from "./decode.js";
-import { Objects } from "../../neutron/versions.js";
 
 const BATCH = 25;
 
@@ -64,7 +63,7 @@ class PortHints implements Manager {
     const batch = new Map(retries.pick(this.due, ([id]) => id, this.serverHasHints ? BATCH : 1));
     if (batch.size === 0 || this.serverHasHints === false) return;
     await retries.attempt([...batch.keys()], async () => {
-      const ports = await api.pullOwnVersion(Objects.Port, { id: [...batch.keys()] });
+      const ports = await api.pullObjects({ name: "Port", version: null }, { id: [...batch.keys()] });
       if (ports.length > 0) this.serverHasHints = ports.some(knowsHints);
       for (const [id, revision] of batch) {
         const port = ports.find((each) => each.id === id);

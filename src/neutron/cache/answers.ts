@@ -1,10 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Log } from "../../util/log.js";
-import { type Answer, lastGood } from "../../model/resources.js";
-import { logLeftOut } from "../../util/left-out.js";
+import { type Answer, lastGood, type LeftOut } from "../../model/resources.js";
 import type { Uuid } from "../../model/values.js";
 
-/** One of the Cloud's maps. It keeps an answer's identity while it is unchanged, and a value once it turns unreadable. */
+/** One map of `Resources`. An unchanged answer keeps its identity, and an unreadable one keeps the last good value. */
 export class Answers<T> {
   readonly map = new Map<Uuid, Answer<T>>();
 
@@ -42,4 +41,22 @@ export class Answers<T> {
     const before = this.map.get(id);
     if (this.map.delete(id)) this.onChange(before, undefined);
   }
+}
+
+/** One object must not fill the log. */
+const MOST_LINES = 10;
+
+/** Warns of each part of `object` that is left out now and was not before. */
+export function logLeftOut(
+  log: Log,
+  object: string,
+  before: readonly LeftOut[] = [],
+  now: readonly LeftOut[] = [],
+): void {
+  if (now.length === 0 || now === before) return;
+  const lineOf = ({ what, reason }: LeftOut): string => `Left out of ${object}: ${what}: ${reason}`;
+  const logged = new Set(before.map(lineOf));
+  const news = now.filter((part) => !logged.has(lineOf(part)));
+  for (const part of news.slice(0, MOST_LINES)) log.warn(lineOf(part), { event: "left-out", object, ...part });
+  if (news.length > MOST_LINES) log.warn(`Left out of ${object}: ${news.length - MOST_LINES} more parts`);
 }

@@ -4,16 +4,10 @@ import { isDeepStrictEqual } from "node:util";
 import type { LeftOut } from "../../model/resources.js";
 import type { Rule, SecurityGroup } from "../../model/objects.js";
 import type { Uuid } from "../../model/values.js";
-import type { NeutronApi } from "../api.js";
 import { type Decoded, found, sortedBy } from "../decode/check.js";
 import { type Primitive, uuidOf } from "../decode/primitive.js";
 import { decodeGroup, decodeRule } from "../decode/security.js";
-import type { Answers } from "./answers.js";
-import type { CacheContext } from "./pull-queue.js";
 import { Store } from "./store.js";
-import { Objects } from "../versions.js";
-
-const GROUPS_PER_PULL = 50;
 
 interface Parts {
   /** Absent until the group has been pulled: pushes alone may lack the rules that were made before we listened. */
@@ -22,20 +16,10 @@ interface Parts {
   readonly rules: Map<Uuid, Decoded<Rule>>;
 }
 
-export class GroupStore extends Store {
+export class GroupStore extends Store<SecurityGroup> {
   private readonly groups = new Map<Uuid, Parts>();
   /** The group of each rule. The push of a rule's deletion does not name it. */
   private readonly owners = new Map<Uuid, Uuid>();
-
-  constructor(
-    context: CacheContext,
-    api: Pick<NeutronApi, "pullObjects">,
-    private readonly answers: Answers<SecurityGroup>,
-  ) {
-    const fetch = (id: readonly Uuid[]): Promise<readonly Primitive[]> =>
-      api.pullObjects(Objects.SecurityGroup, { id });
-    super(context, { what: "security groups", batchSize: GROUPS_PER_PULL, fetch });
-  }
 
   hasRule(id: Uuid): boolean {
     return this.owners.has(id);
@@ -58,10 +42,6 @@ export class GroupStore extends Store {
     this.publish(groupId);
   }
 
-  protected isAnswered(id: Uuid): boolean {
-    return this.answers.map.has(id);
-  }
-
   protected take({ id, fields }: Primitive, sentAt?: number): void {
     if (!this.tracked.has(id)) return;
     const group = decodeGroup(fields);
@@ -74,7 +54,7 @@ export class GroupStore extends Store {
     const listed = new Set(group.value.rules.map((rule) => rule.id));
     const unlisted = [...parts.rules.keys()].filter((ruleId) => !listed.has(ruleId));
     if (sentAt === undefined && parts.stateful === undefined) {
-      if (this.isAnswered(id)) this.askAgain(id);
+      if (this.answers.map.has(id)) this.askAgain(id);
       return;
     }
     const gone = unlisted.filter(
@@ -89,9 +69,9 @@ export class GroupStore extends Store {
   }
 
   /** The rules that name a deleted group as their remote go with it, and the server pushes nothing about them. */
-  protected takeAbsence(id: Uuid): void {
+  protected override takeAbsence(id: Uuid): void {
     this.dropParts(id);
-    if (this.tracked.has(id)) this.answers.set(id, { kind: "absent" });
+    super.takeAbsence(id);
     for (const [groupId, { rules }] of this.groups) {
       const orphans = [...rules].filter(([, rule]) => remoteGroupOf(rule) === id);
       for (const [ruleId] of orphans) this.removeRule(groupId, ruleId);
@@ -99,15 +79,15 @@ export class GroupStore extends Store {
     }
   }
 
-  protected quarantine(id: Uuid, reason: string): void {
+  protected override quarantine(id: Uuid, reason: string): void {
     if (!this.tracked.has(id)) return;
     this.partsOf(id).problem = reason;
     this.publish(id);
   }
 
-  protected forget(id: Uuid): void {
+  protected override forget(id: Uuid): void {
     this.dropParts(id);
-    this.answers.delete(id);
+    super.forget(id);
   }
 
   private partsOf(id: Uuid): Parts {

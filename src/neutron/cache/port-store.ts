@@ -1,13 +1,11 @@
 import type { Port } from "../../model/objects.js";
 import type { Uuid } from "../../model/values.js";
-import { type NeutronApi, PORTS_PER_PULL } from "../api.js";
 import { decodePort, isBoundFor } from "../decode/port.js";
 import type { Primitive } from "../decode/primitive.js";
 import type { Answers } from "./answers.js";
 import type { CacheContext } from "./pull-queue.js";
 import type { RemoteGroupIndex } from "./remote-group-index.js";
-import { WholeStore } from "./whole-store.js";
-import { Objects } from "../versions.js";
+import { WholeStore, type Supply } from "./store.js";
 
 /** Tracks the ports that are on the switch or bound for this host, and passes every port on to the member index. */
 export class PortStore extends WholeStore<Port> {
@@ -16,13 +14,12 @@ export class PortStore extends WholeStore<Port> {
 
   constructor(
     context: CacheContext,
-    api: Pick<NeutronApi, "pullObjects">,
+    supply: Supply,
     answers: Answers<Port>,
     private readonly host: string,
     private readonly index: RemoteGroupIndex,
   ) {
-    const fetch = (id: readonly Uuid[]): Promise<readonly Primitive[]> => api.pullObjects(Objects.Port, { id });
-    super(context, { what: "ports", batchSize: PORTS_PER_PULL, fetch }, answers, decodePort);
+    super(context, supply, answers, decodePort);
   }
 
   protected override take(port: Primitive): void {

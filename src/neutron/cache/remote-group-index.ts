@@ -1,5 +1,5 @@
 // Which addresses each remote group stands for, worked out from its ports one port at a time.
-import { logLeftOut } from "../../util/left-out.js";
+import { logLeftOut } from "./answers.js";
 import type { Log } from "../../util/log.js";
 import type { LeftOut } from "../../model/resources.js";
 import type { Member } from "../../model/objects.js";

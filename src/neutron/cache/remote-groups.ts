@@ -1,7 +1,7 @@
-// Keeps the index of members right. A group's ports are first listed, which is cheap, and only those that we do not hold at that
-// revision are then pulled, by id. So no port is pulled twice, and a huge group comes in batches.
-import { type Answer, lastGood } from "../../model/resources.js";
-import type { Member, Port } from "../../model/objects.js";
+// Keeps the index of members up to date. A group's ports are first listed, which is cheap. Only those whose revision is
+// new to us are then pulled, by id. So no port is pulled twice, and a huge group comes in batches.
+import { lastGood } from "../../model/resources.js";
+import type { Member } from "../../model/objects.js";
 import type { Uuid } from "../../model/values.js";
 import type { NeutronApi } from "../api.js";
 import { groupIdsOf, membershipOf } from "../decode/port.js";
@@ -10,13 +10,9 @@ import type { Answers } from "./answers.js";
 import { type CacheContext, type Lane, LARGE, PullQueue } from "./pull-queue.js";
 import type { RemoteGroupIndex } from "./remote-group-index.js";
 import { Objects } from "../versions.js";
+import type { PortStore } from "./port-store.js";
 
 const GROUPS_PER_LISTING = 50;
-
-export interface PortSupply {
-  readonly queue: PullQueue;
-  readonly answers: ReadonlyMap<Uuid, Answer<Port>>;
-}
 
 export class RemoteGroups {
   readonly queue: PullQueue;
@@ -31,7 +27,7 @@ export class RemoteGroups {
     api: Pick<NeutronApi, "listObjects">,
     private readonly answers: Answers<readonly Member[]>,
     private readonly index: RemoteGroupIndex,
-    private readonly ports: PortSupply,
+    private readonly ports: PortStore,
   ) {
     this.queue = new PullQueue(
       {
@@ -113,7 +109,7 @@ export class RemoteGroups {
       ids.flatMap((id) => (this.tracked.has(id) ? [[id, new Set(this.index.portsOf(id))]] : [])),
     );
     for (const { id, revision, fields } of listing) {
-      const local = this.ports.answers.get(id);
+      const local = this.ports.answers.map.get(id);
       if (local?.kind === "found")
         this.index.adopt(id, { ...membershipOf(local.value), revision: local.value.revision });
       const held = revision !== undefined && this.index.revisionOf(id) === revision;

@@ -6,8 +6,8 @@ import { type Resources, lastGood } from "../../model/resources.js";
 import type { Member, Network, Port, QosPolicy, SecurityGroup } from "../../model/objects.js";
 import type { Uuid } from "../../model/values.js";
 import { oldestOf, type Overdue } from "../../util/backlog.js";
-import { about, repeat } from "../../util/backoff.js";
-import type { NeutronApi } from "../api.js";
+import { repeat } from "../../util/backoff.js";
+import { type NeutronApi, PORTS_PER_PULL } from "../api.js";
 import { decodeNetwork } from "../decode/network.js";
 import { type Primitive, readPrimitive } from "../decode/primitive.js";
 import type { Push } from "../decode/push.js";
@@ -21,24 +21,26 @@ import { PortStore } from "./port-store.js";
 import type { CacheContext, Lane, PullQueue } from "./pull-queue.js";
 import { RemoteGroups } from "./remote-groups.js";
 import { RemoteGroupIndex } from "./remote-group-index.js";
-import type { Store, Supply } from "./store.js";
-import { WholeStore } from "./whole-store.js";
+import { type Store, type Supply, WholeStore } from "./store.js";
 import { type ObjectType, Objects } from "../versions.js";
-
-export interface CacheOptions {
-  /** The types of object to keep besides ports. */
-  readonly types: readonly ObjectType[];
-  readonly recheckMs?: number;
-}
 
 interface Stores {
   readonly ports: PortStore;
   readonly groups: GroupStore;
   readonly remoteGroups: RemoteGroups;
-  readonly addressGroups: Store;
-  readonly networks: Store;
-  readonly policies: Store;
+  readonly addressGroups: Store<readonly Member[]>;
+  readonly networks: Store<Network>;
+  readonly policies: Store<QosPolicy>;
 }
+
+const STORE_OF = new Map<string, Exclude<keyof Stores, "remoteGroups">>([
+  ["Port", "ports"],
+  ["SecurityGroup", "groups"],
+  ["SecurityGroupRule", "groups"],
+  ["AddressGroup", "addressGroups"],
+  ["Network", "networks"],
+  ["QosPolicy", "policies"],
+]);
 
 /** How often everything is pulled again, to find pushes that the server never sent. */
 export const RECHECK_MS = 600_000;
@@ -66,20 +68,21 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
     private readonly host: string,
     api: Pick<NeutronApi, "pullObjects" | "listObjects">,
     private readonly log: Log,
-    private readonly options: CacheOptions,
+    /** The types of object to keep besides ports. */
+    private readonly types: readonly ObjectType[],
   ) {
     super();
     const index = new RemoteGroupIndex(log);
     const isKept = (id: Uuid): boolean =>
       index.has(id) || this.stores.groups.hasRule(id) || KINDS.some((kind) => this.stores[kind].tracked.has(id));
     const context: CacheContext = { log, revisions: new RevisionTracker(isKept), isKept, flush: () => this.flush() };
-    const source = (type: ObjectType, what: string): Supply => ({
+    const supply = (type: ObjectType, what: string, batchSize = 100, takesLateReplies = true): Supply => ({
       what,
-      batchSize: 100,
-      fetch: (id, onOverdue) => api.pullObjects(type, { id }, onOverdue),
+      batchSize,
+      fetch: (id, onOverdue) => api.pullObjects(type, { id }, takesLateReplies ? onOverdue : undefined),
     });
     const addressGroups: Supply = {
-      ...source(Objects.AddressGroup, "address groups"),
+      ...supply(Objects.AddressGroup, "address groups"),
       list: (id, onOverdue) => api.listObjects(Objects.AddressGroup, { id }, onOverdue),
     };
     const changed = (reshapes: boolean): void => {
@@ -102,14 +105,14 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
       qosPolicies: policies.map,
     };
 
-    const portStore = new PortStore(context, api, ports, host, index);
+    const portStore = new PortStore(context, supply(Objects.Port, "ports", PORTS_PER_PULL, false), ports, host, index);
     this.stores = {
       ports: portStore,
-      groups: new GroupStore(context, api, groups),
-      remoteGroups: new RemoteGroups(context, api, members, index, { queue: portStore.queue, answers: ports.map }),
+      groups: new GroupStore(context, supply(Objects.SecurityGroup, "security groups", 50, false), groups),
+      remoteGroups: new RemoteGroups(context, api, members, index, portStore),
       addressGroups: new WholeStore(context, addressGroups, members, decodeAddressGroup),
-      networks: new WholeStore(context, source(Objects.Network, "networks"), networks, decodeNetwork),
-      policies: new WholeStore(context, source(Objects.QosPolicy, "QoS policies"), policies, decodeQosPolicy),
+      networks: new WholeStore(context, supply(Objects.Network, "networks"), networks, decodeNetwork),
+      policies: new WholeStore(context, supply(Objects.QosPolicy, "QoS policies"), policies, decodeQosPolicy),
     };
     this.queues = KINDS.map((kind) => this.stores[kind].queue);
   }
@@ -145,10 +148,11 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
   }
 
   push({ type, event, objects }: Push): void {
+    // Other types are for other listeners, and some have no id.
+    const kind = STORE_OF.get(type);
+    if (kind === undefined) return;
+    const store = this.stores[kind];
     for (const raw of objects) {
-      // Other types are for other listeners, and some have no id.
-      const store = this.storeOf(type);
-      if (store === undefined) return;
       const object = readPrimitive(raw);
       if (object === undefined) this.log.warn(`ignored a pushed ${type} that has no id`);
       else if (type === "SecurityGroupRule") {
@@ -167,8 +171,7 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
 
   /** Pulls everything again. Old values stay until they are replaced. Nothing is pulled before the first call. */
   async resync(): Promise<void> {
-    const delays = about(this.options.recheckMs ?? RECHECK_MS);
-    if (!this.started) void repeat(delays, this.stopping.signal, () => this.fresh && this.pullAll());
+    if (!this.started) void repeat(RECHECK_MS, this.stopping.signal, () => this.fresh && this.pullAll());
     this.started = true;
     this.resyncs++;
     const pulled = this.pullAll();
@@ -187,25 +190,6 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
   stop(): void {
     this.stopping.abort();
     for (const queue of this.queues) queue.stop();
-  }
-
-  private storeOf(type: string): Store | undefined {
-    const { ports, groups, addressGroups, networks, policies } = this.stores;
-    switch (type) {
-      case "Port":
-        return ports;
-      case "SecurityGroup":
-      case "SecurityGroupRule":
-        return groups;
-      case "AddressGroup":
-        return addressGroups;
-      case "Network":
-        return networks;
-      case "QosPolicy":
-        return policies;
-      default:
-        return undefined;
-    }
   }
 
   /** A new segmentation id is pushed with the network alone, though each of its ports holds a copy. */
@@ -267,6 +251,6 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
   }
 
   private closureOf(ports: ReadonlySet<Uuid>): Closure {
-    return closureOf(ports, this.resources, this.options.types);
+    return closureOf(ports, this.resources, this.types);
   }
 }

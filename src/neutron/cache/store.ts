@@ -1,6 +1,9 @@
 import type { Uuid } from "../../model/values.js";
-import type { Primitive } from "../decode/primitive.js";
+import type { Fields, Primitive } from "../decode/primitive.js";
 import { type CacheContext, type Lane, LARGE, PullQueue, type Source } from "./pull-queue.js";
+import { lastGood } from "../../model/resources.js";
+import type { Decoded } from "../decode/check.js";
+import type { Answers } from "./answers.js";
 
 export interface Supply extends Pick<Source, "what" | "batchSize" | "fetch"> {
   /**
@@ -15,7 +18,7 @@ function isLarge({ fields }: Primitive): boolean {
 }
 
 /** The objects of one type that the host depends on. */
-export abstract class Store {
+export abstract class Store<T> {
   readonly queue: PullQueue;
   /** From the moment that an id is in here, each push about it is taken. */
   readonly tracked = new Set<Uuid>();
@@ -27,12 +30,13 @@ export abstract class Store {
   constructor(
     protected readonly context: CacheContext,
     private readonly supply: Supply,
+    readonly answers: Answers<T>,
   ) {
     this.queue = new PullQueue(
       {
         ...supply,
         fetch: (ids, onOverdue) => this.fetchFrom(ids, onOverdue),
-        mayBeLarge: (id) => this.large.has(id) || (supply.list !== undefined && !this.isAnswered(id)),
+        mayBeLarge: (id) => this.large.has(id) || (supply.list !== undefined && !this.answers.map.has(id)),
         apply: (ids, reply, sentAt) => this.apply(ids, reply, sentAt),
         quarantine: (id, reason) => {
           if (this.large.has(id)) this.large.set(id, undefined);
@@ -46,7 +50,7 @@ export abstract class Store {
   /** Returns whether it has an answer. */
   need(id: Uuid, lane: Lane): boolean {
     this.tracked.add(id);
-    if (this.isAnswered(id)) return true;
+    if (this.answers.map.has(id)) return true;
     this.queue.need(id, lane);
     return false;
   }
@@ -108,7 +112,7 @@ export abstract class Store {
       if (object !== undefined) {
         if (this.unchanged.has(object)) continue;
         if (revisions.admit(id, object.revision, sentAt)) this.takeNews(object, sentAt);
-        else if (this.tracked.has(id) && !this.isAnswered(id)) unanswered.push(id);
+        else if (this.tracked.has(id) && !this.answers.map.has(id)) unanswered.push(id);
       } else if (revisions.admitAbsence(id, sentAt)) {
         this.large.delete(id);
         this.takeAbsence(id);
@@ -117,10 +121,34 @@ export abstract class Store {
     return unanswered;
   }
 
-  protected abstract isAnswered(id: Uuid): boolean;
   /** A copy that is news, of an object that may not be tracked. `sentAt` is absent for a push. */
   protected abstract take(object: Primitive, sentAt?: number): void;
-  protected abstract takeAbsence(id: Uuid): void;
-  protected abstract quarantine(id: Uuid, reason: string): void;
-  protected abstract forget(id: Uuid): void;
+
+  protected takeAbsence(id: Uuid): void {
+    if (this.tracked.has(id)) this.answers.set(id, { kind: "absent" });
+  }
+
+  protected quarantine(id: Uuid, reason: string): void {
+    if (this.tracked.has(id)) this.answers.set(id, { kind: "unreadable", reason });
+  }
+
+  protected forget(id: Uuid): void {
+    this.answers.delete(id);
+  }
+}
+
+/** For a type of which each push is the whole object. */
+export class WholeStore<T> extends Store<T> {
+  constructor(
+    context: CacheContext,
+    supply: Supply,
+    answers: Answers<T>,
+    private readonly decode: (fields: Fields, before?: T) => Decoded<T>,
+  ) {
+    super(context, supply, answers);
+  }
+
+  protected take({ id, fields }: Primitive): void {
+    if (this.tracked.has(id)) this.answers.set(id, this.decode(fields, lastGood(this.answers.map.get(id))));
+  }
 }

@@ -19,6 +19,18 @@ export function found<T>(value: T, leftOut: readonly LeftOut[]): Decoded<T> {
   return leftOut.length === 0 ? { kind: "found", value } : { kind: "found", value, leftOut };
 }
 
+/** Checks an object, and has `build` make its value. `build` adds the parts that it cannot use to `leftOut`. */
+export function decode<F, T>(
+  schema: z.ZodType<F>,
+  input: unknown,
+  build: (fields: F, leftOut: LeftOut[]) => T,
+): Decoded<T> {
+  const checked = check(schema, input);
+  if (checked.kind === "unreadable") return { kind: "unreadable", reason: checked.reason };
+  const leftOut: LeftOut[] = [];
+  return found(build(checked.value, leftOut), leftOut);
+}
+
 /** The items that can be read. Each of the others is added to `leftOut`. */
 export function usable<T>(what: string, schema: z.ZodType<T>, items: readonly unknown[], leftOut: LeftOut[]): T[] {
   return items.flatMap((item) => {

@@ -2,7 +2,7 @@ import * as z from "zod";
 import type { LeftOut } from "../../model/resources.js";
 import type { Network, Segment, TunnelType } from "../../model/objects.js";
 import type { Uuid } from "../../model/values.js";
-import { check, compact, type Decoded, found, list, optional, sortedBy, usable, uuid, versioned } from "./check.js";
+import { compact, type Decoded, list, optional, sortedBy, usable, uuid, versioned, decode } from "./check.js";
 import type { Fields } from "./primitive.js";
 
 export const LARGEST_TUNNEL_ID: Readonly<Record<TunnelType, number>> = {
@@ -47,13 +47,8 @@ const network = z.object({
 });
 
 export function decodeNetwork(fields: Fields): Decoded<Network> {
-  const checked = check(network, fields);
-  if (checked.kind === "unreadable") return { kind: "unreadable", reason: checked.reason };
-  const { id, revision_number: revision, qos_policy_id: policy, segments } = checked.value;
-  const leftOut: LeftOut[] = [];
-  const qosPolicyId = policyIdOf(policy, leftOut);
-  return found(
-    compact({ id, revision, qosPolicyId, segments: sortedBy(segments, (it) => JSON.stringify(it)) }),
-    leftOut,
-  );
+  return decode(network, fields, ({ id, revision_number: revision, qos_policy_id: policy, segments }, leftOut) => {
+    const qosPolicyId = policyIdOf(policy, leftOut);
+    return compact({ id, revision, qosPolicyId, segments: sortedBy(segments, (it) => JSON.stringify(it)) });
+  });
 }

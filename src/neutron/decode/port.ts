@@ -1,12 +1,13 @@
 import * as z from "zod";
-import type { LeftOut } from "../../model/resources.js";
+import { type LeftOut, lastGood } from "../../model/resources.js";
 import type { AddressPair, Binding, FixedIp, Member, Port } from "../../model/objects.js";
 import { hostCidr, isEverywhere, type Uuid } from "../../model/values.js";
 import * as is from "./check.js";
-import { check, compact, type Decoded, found, list, optional, sortedBy, usable, versioned } from "./check.js";
+import { compact, type Decoded, list, optional, sortedBy, usable, versioned } from "./check.js";
 import { isObject } from "../../util/json.js";
 import { policyIdOf, segment } from "./network.js";
 import { type Fields, fieldsOf, itemsOf, uuidOf } from "./primitive.js";
+import { decode } from "./check.js";
 
 const STRING_OR_NOT_FINITE = /("(?:[^"\\]|\\.)*")|NaN|-?Infinity/g;
 
@@ -111,8 +112,7 @@ function portOf(fields: z.infer<typeof portFields>, leftOut: LeftOut[]): Port {
 
 /** `before`, less whatever a record that cannot be read as a whole no longer allows. */
 function withdrawn(before: Port, fields: Fields): Port {
-  const listed = check(addresses, fields);
-  const now = listed.kind === "found" ? addressesOf(listed.value, []) : before;
+  const now = lastGood(decode(addresses, fields, addressesOf)) ?? before;
   const kept = <T>(old: readonly T[], current: readonly T[]): T[] => {
     const texts = new Set(current.map((item) => JSON.stringify(item)));
     return old.filter((item) => texts.has(JSON.stringify(item)));
@@ -127,11 +127,8 @@ function withdrawn(before: Port, fields: Fields): Port {
 }
 
 export function decodePort(fields: Fields, before?: Port): Decoded<Port> {
-  const checked = check(portFields, fields);
-  if (checked.kind === "unreadable")
-    return { kind: "unreadable", reason: checked.reason, ...(before && { last: withdrawn(before, fields) }) };
-  const leftOut: LeftOut[] = [];
-  return found(portOf(checked.value, leftOut), leftOut);
+  const decoded = decode(portFields, fields, portOf);
+  return decoded.kind === "unreadable" && before ? { ...decoded, last: withdrawn(before, fields) } : decoded;
 }
 
 /** All that a port means to the rules that name its groups. */
@@ -147,10 +144,7 @@ export function membershipOf(port: Addresses): Membership {
 }
 
 export function decodeMembership(fields: Fields): Decoded<Membership> {
-  const checked = check(addresses, fields);
-  if (checked.kind === "unreadable") return { kind: "unreadable", reason: checked.reason };
-  const leftOut: LeftOut[] = [];
-  return found(membershipOf(addressesOf(checked.value, leftOut)), leftOut);
+  return decode(addresses, fields, (listed, leftOut) => membershipOf(addressesOf(listed, leftOut)));
 }
 
 /** A cheap look at a port that is not decoded. */

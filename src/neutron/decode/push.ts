@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { check, type Decoded } from "./check.js";
+import { type Decoded, decode } from "./check.js";
 
 /** Objects of one type that the server has announced to every agent. */
 export interface Push {
@@ -13,7 +13,5 @@ export interface Push {
 const args = z.object({ event_type: z.enum(["created", "updated", "deleted"]), resource_list: z.array(z.unknown()) });
 
 export function decodePush(type: string, input: unknown): Decoded<Push> {
-  const checked = check(args, input);
-  if (checked.kind === "unreadable") return { kind: "unreadable", reason: checked.reason };
-  return { kind: "found", value: { type, event: checked.value.event_type, objects: checked.value.resource_list } };
+  return decode(args, input, (fields) => ({ type, event: fields.event_type, objects: fields.resource_list }));
 }

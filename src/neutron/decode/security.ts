@@ -8,7 +8,6 @@ import {
   cidr,
   compact,
   type Decoded,
-  found,
   list,
   optional,
   parsed,
@@ -16,6 +15,7 @@ import {
   usable,
   uuid,
   versioned,
+  decode,
 } from "./check.js";
 import { type Fields, fieldsOf, type Primitive, primitive } from "./primitive.js";
 
@@ -117,15 +117,12 @@ export function decodeGroup(fields: Fields): Decoded<{ stateful: boolean; rules:
 const addressGroup = z.object({ addresses: parts });
 const association = versioned(z.object({ address: cidr }));
 
-/** It may have tens of thousands of addresses. Those of `before` keep their objects, and with them their flows. */
-export function decodeAddressGroup(fields: Fields, before: readonly Member[] = []): Decoded<readonly Member[]> {
-  const checked = check(addressGroup, fields);
-  if (checked.kind === "unreadable") return { kind: "unreadable", reason: checked.reason };
+/** A group may have tens of thousands of addresses. Those of `before` keep their objects, and with them their flows. */
+function membersOf(addresses: readonly unknown[], before: readonly Member[], leftOut: LeftOut[]): Member[] {
   const known = new Map<string, Member>();
   for (const member of before) known.set(member.cidr, member);
-  const leftOut: LeftOut[] = [];
   const all = new Set<Cidr>();
-  for (const raw of checked.value.addresses) {
+  for (const raw of addresses) {
     const text = fieldsOf(raw)?.address;
     const quick = typeof text === "string" ? (known.get(text)?.cidr ?? parseCidr(text)) : undefined;
     const address = quick ?? usable("an address", association, [raw], leftOut)[0]?.address;
@@ -137,8 +134,9 @@ export function decodeAddressGroup(fields: Fields, before: readonly Member[] = [
     const what = `${excess.length} addresses, the last in the order of their text`;
     leftOut.push({ what, reason: `an address group may have ${MOST_ADDRESSES}` });
   }
-  return found(
-    sorted.map((each) => known.get(each) ?? { cidr: each }),
-    leftOut,
-  );
+  return sorted.map((each) => known.get(each) ?? { cidr: each });
+}
+
+export function decodeAddressGroup(fields: Fields, before: readonly Member[] = []): Decoded<readonly Member[]> {
+  return decode(addressGroup, fields, ({ addresses }, leftOut) => membersOf(addresses, before, leftOut));
 }

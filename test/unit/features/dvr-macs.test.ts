@@ -5,7 +5,7 @@ import { ServerTasks } from "../../../src/agent/server-tasks.js";
 import { dvr } from "../../../src/features/dvr/index.js";
 import { CallTimeout, type Message } from "../../../src/messaging/session.js";
 import type { Host } from "../../../src/model/host.js";
-import { createApi } from "../../../src/neutron/api.js";
+import { NeutronApi } from "../../../src/neutron/api.js";
 import type { Server } from "../../../src/neutron/link.js";
 import { TaskRunner } from "../../../src/tasks/runner.js";
 import { managerOf } from "../support/features.js";
@@ -22,7 +22,7 @@ describe("the list of DVR MACs", () => {
 
   function start() {
     const calls: { method: string; resolve: (reply: unknown) => void; reject: (error: Error) => void }[] = [];
-    const api = createApi(
+    const api = new NeutronApi(
       HOST,
       ({ method }) => new Promise((resolve, reject) => calls.push({ method, resolve, reject })),
     );

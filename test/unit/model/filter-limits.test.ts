@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { leftOutOf } from "../../../src/model/left-out.js";
+import { leftOutOf } from "../../../src/diagnostics/ports.js";
 import type { Member } from "../../../src/model/objects.js";
 import type { Cidr } from "../../../src/model/values.js";
 import { Crowd, times } from "../support/crowd.js";

@@ -14,7 +14,7 @@ const [PORTS, GROUPS, POLICIES] = [ids(1, 4), ids(100, 3), ids(300, 2)];
 const ADDRESSES = make.uuid(200);
 
 class World {
-  readonly rig = new Rig(undefined, { types: ALL_TYPES });
+  readonly rig = new Rig(undefined, ALL_TYPES);
   readonly server = this.rig.server;
   readonly deleted = new Set<Uuid>();
   wanted: Uuid[] = [];
@@ -144,7 +144,7 @@ describe("the mirror, whatever the order of pushes, replies and failures", () =>
       const timers = new FakeTimers().install();
       const world = new World(timers);
       const { rig, server } = world;
-      const fresh = new Rig(server, { types: ALL_TYPES });
+      const fresh = new Rig(server, ALL_TYPES);
       try {
         server.put(make.network(make.NETWORK_ID), make.addressGroup(ADDRESSES, []));
         server.put(...GROUPS.map((id) => make.group(id)), ...POLICIES.map((id) => make.qosPolicy(id)));

@@ -189,7 +189,7 @@ describe("the mirror", () => {
         const revision_number = (make.dataOf(object).revision_number as number) - 1;
         rig.cache.push({ ...push, objects: [make.withFields(object, { revision_number })] });
       };
-      rig = new Rig(server, { types: ALL_TYPES });
+      rig = new Rig(server, ALL_TYPES);
       rig.cache.on("change", () => {
         const [rule] = lastGood(rig.cache.resources.qosPolicies.get(policy))?.rules ?? [];
         if (rule?.kind === "dscp" && rule.mark !== marks.at(-1)) marks.push(rule.mark);

@@ -2,7 +2,7 @@ import { expect } from "chai";
 import fc from "fast-check";
 import { lastGood } from "../../../src/model/resources.js";
 import type { Ip } from "../../../src/model/values.js";
-import { createApi } from "../../../src/neutron/api.js";
+import { NeutronApi } from "../../../src/neutron/api.js";
 import { BadReply } from "../../../src/neutron/rpc.js";
 import { dvrMacUpdate } from "../../../src/features/dvr/rpc.js";
 import { decodeNetwork } from "../../../src/neutron/decode/network.js";
@@ -196,7 +196,7 @@ describe("the API", () => {
 
   it("takes no reply of the wrong shape for an absent port", async () => {
     for (const reply of [null, {}, [null], [make.versioned("Port", {})]]) {
-      const api = createApi(HOST, async () => reply);
+      const api = new NeutronApi(HOST, async () => reply);
       expect(await api.pullPorts([ID]).catch((error) => error)).to.be.instanceOf(BadReply);
     }
   });

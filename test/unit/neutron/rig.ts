@@ -1,9 +1,9 @@
 import type { Request } from "../../../src/messaging/session.js";
 import { lastGood } from "../../../src/model/resources.js";
 import type { Uuid } from "../../../src/model/values.js";
-import { createApi } from "../../../src/neutron/api.js";
+import { NeutronApi } from "../../../src/neutron/api.js";
 import type { Push } from "../../../src/neutron/decode/push.js";
-import { ResourceCache, type CacheOptions } from "../../../src/neutron/cache/resource-cache.js";
+import { ResourceCache } from "../../../src/neutron/cache/resource-cache.js";
 import { FakeServer } from "../support/fake-server.js";
 import { drain } from "../support/fake-timers.js";
 import { HOST, recordingLog } from "../support/settings.js";
@@ -35,10 +35,10 @@ export class Rig {
 
   constructor(
     readonly server = new FakeServer(),
-    options: Partial<CacheOptions> = {},
+    types = GROUP_TYPES,
   ) {
-    const api = createApi(HOST, (request) => this.send(request));
-    this.cache = new ResourceCache(HOST, api, this.log, { types: GROUP_TYPES, ...options });
+    const api = new NeutronApi(HOST, (request) => this.send(request));
+    this.cache = new ResourceCache(HOST, api, this.log, types);
     this.cache.on("change", () => this.changes++);
     server.on("push", (push) => this.pushes.push(push));
   }

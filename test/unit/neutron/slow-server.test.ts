@@ -35,7 +35,7 @@ describe("a slow server", () => {
     const state = { devices: 2, datapathTypes: [], ifaceTypes: [] };
     link = new ServerLink(settingsWith(ini), log, () => state, broker.open);
     for (const type of GROUP_TYPES) link.subscribeToObjects(type);
-    cache = new ResourceCache(HOST, link.api, log, { types: GROUP_TYPES });
+    cache = new ResourceCache(HOST, link.api, log, GROUP_TYPES);
     link.on("push", (push) => cache.push(push));
     link.on("ready", () => {
       readies++;

@@ -2,7 +2,7 @@
 import { EventEmitter } from "node:events";
 import { type Message, RemoteError, type Request } from "../../../src/messaging/session.js";
 import type { Uuid } from "../../../src/model/values.js";
-import { createApi, type NeutronApi } from "../../../src/neutron/api.js";
+import { NeutronApi } from "../../../src/neutron/api.js";
 import type { Push } from "../../../src/neutron/decode/push.js";
 import {
   OBJECT_VERSIONS,
@@ -57,7 +57,7 @@ export class FakeServer extends EventEmitter<{ push: [Push]; message: [Message] 
   }
 
   api(host: string): NeutronApi {
-    return createApi(host, async (request) => this.handle(request));
+    return new NeutronApi(host, async (request) => this.handle(request));
   }
 
   /** Creates or replaces each object, gives it its next revision, and pushes it. A rule is put apart from its group. */
