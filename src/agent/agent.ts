@@ -23,7 +23,7 @@ import { ServerTasks } from "./server-tasks.js";
 import type { BridgeSnapshot, ObservedAgent, Phase, Snapshot } from "./snapshot.js";
 
 const LOCK = "holdfast";
-/** Work turns overdue with no event to tell of it. */
+/** No event says that work has become overdue, so the phase is checked this often. */
 const TICK_MS = 1000;
 const CHECK_METERS_MS = 3000;
 const RETRY_QUARANTINED_MS = 30_000;
@@ -61,44 +61,30 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     this.configurations = features.reduce((all, each) => ({ ...all, ...each.agentState?.(settings) }), { extensions });
 
     const runner = (this.runner = new TaskRunner(log));
-    const task = (job: string, run: () => Promise<void>, longestMs: number, after = (): void => this.observe()): Task =>
+    const task = (job: string, run: () => Promise<void>, longestMs: number, after: () => void): Task =>
       runner.add({ job, run, backoff: new Backoff(100, longestMs), after });
+    const [observe, afterPass] = [(): void => this.observe(), (): void => this.afterPass()];
     const tasks = (this.tasks = {
-      reconcile: task(
-        "program the switch",
-        () => this.reconciler.pass(),
-        2000,
-        () => this.afterPass(),
-      ),
-      audit: task("audit the flows", () => this.audit(), 2000),
-      datapath: task("confirm ports", () => this.awaitDatapath(), 1000),
+      reconcile: task("program the switch", () => this.reconciler.pass(), 2000, afterPass),
+      audit: task("audit the flows", () => this.audit(), 2000, observe),
+      datapath: task("confirm ports", () => this.awaitDatapath(), 1000, observe),
     });
     const wake = (afterMs?: number): void => tasks.reconcile.wake(afterMs);
-    const serverTasks = (this.serverTasks = new ServerTasks(server, runner, log, () => this.observe()));
+    const serverTasks = (this.serverTasks = new ServerTasks(server, runner, log, observe));
 
     const ports = (this.ports = new PortTable(settings));
     const cache = (this.cache = new ResourceCache(settings.host, server.reader, log, types));
-    const lost = (bridge: string): void => {
-      this.reconciler.loseBridge(bridge);
-      this.switchChanged();
-    };
-    const dataplane = (this.dataplane = new Dataplane(settings, log, sw, {
-      wake,
-      up: () => this.switchChanged(),
-      lost,
-    }));
+    const changed = (lostBridge?: string): void => this.switchChanged(lostBridge);
+    const dataplane = (this.dataplane = new Dataplane(environment, { wake, changed }));
     const auditor = (this.auditor = new Auditor(log, dataplane.bridges, (afterMs) => tasks.audit.wake(afterMs)));
     const running = (): readonly Manager[] | undefined => (dataplane.started ? this.managers : undefined);
-    const reports = (this.reports = new Reports(environment, {
-      ports,
-      cache,
-      tasks: serverTasks,
-      managers: running,
-      wakeReconciler: wake,
-    }));
+    const inputs = { settings, log, cache, ports, view: () => sw.ovsdb.view };
+    const reports = (this.reports = new Reports(inputs, serverTasks, running, wake));
     const context: Context = {
-      ...{ settings, log, cache, ports, wake: () => wake(), upReports: reports.up, dryRun: server.api === undefined },
-      view: () => sw.ovsdb.view,
+      ...inputs,
+      dryRun: server.api === undefined,
+      upReports: reports.up,
+      wake: () => wake(),
       subscribe: (subscription, handle) => server.subscribe(subscription, handle),
       flush: (topic) => server.flush(topic),
       readTask: (job, work) => serverTasks.read(job, work),
@@ -107,7 +93,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     const managers = (this.managers = features.map((feature) => feature.create(context)));
     const parts = { dataplane, ports, managers, resources: cache.resources, downReporter: reports.down, wake };
     const reconciler = (this.reconciler = new Reconciler(environment, parts));
-    this.health = new Health(environment, { dataplane, reconciler, auditor, ports, cache, reports, managers, tasks });
+    this.health = new Health(environment, { ...parts, reconciler, auditor, cache, reports, tasks });
     this.events = new EventLog(log);
   }
 
@@ -277,7 +263,8 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     this.serverTasks.resume();
   }
 
-  private switchChanged(): void {
+  private switchChanged(lostBridge?: string): void {
+    if (lostBridge !== undefined) this.reconciler.loseBridge(lostBridge);
     this.health.synced = false;
     this.tasks.reconcile.hurry();
     this.tasks.datapath.hurry();

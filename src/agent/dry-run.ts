@@ -10,8 +10,9 @@ import { pause } from "../util/backoff.js";
 import { Retryable } from "../util/errors.js";
 import { Agent } from "./agent.js";
 import type { Hold } from "./hold.js";
-import type { Environment } from "./reconciler.js";
+import type { ThisHost } from "./reconciler.js";
 import type { Snapshot } from "./snapshot.js";
+import { usesMeters } from "./feature.js";
 
 const TIMEOUT_MS = 120_000;
 const LOOK_EVERY_MS = 5;
@@ -30,39 +31,23 @@ const nothing = (): Promise<void> => Promise.resolve();
 
 /** It has no `api`, sends no `report_state` and hears no push. */
 function readOnlyServer(reader: NeutronReader): Server {
-  const start = (): void => {
-    server.state = { kind: "ready" };
-    server.emit("ready");
-  };
+  const start = (): void => void Object.assign(server, { state: { kind: "ready" } }).emit("ready");
   const ignored = { subscribe: nothing, subscribeToObjects: nothing, synced: nothing, flush: nothing, stop: nothing };
   const state: LinkState = { kind: "connecting" };
-  const server: Server & { state: LinkState } = Object.assign(new EventEmitter<LinkEvents>(), {
-    state,
-    reader,
-    start,
-    ...ignored,
-  });
+  const server: Server = Object.assign(new EventEmitter<LinkEvents>(), { state, reader, start }, ignored);
   return server;
 }
 
-async function copyOf(
-  { settings, sw, features }: Omit<Environment, "server">,
-  view: SwitchView,
-): Promise<MemorySwitch> {
-  const usesMeters = features.some((feature) => feature.usesMeters && feature.enabled(settings));
-  const meters = usesMeters && view.bridges.has(settings.bridges.integration) ? await sw.meters.dump() : undefined;
-  const memory = new MemorySwitch(view, meters);
+async function copyOf({ settings, sw, features }: ThisHost, view: SwitchView): Promise<MemorySwitch> {
+  const hasMeters = usesMeters(features, settings) && view.bridges.has(settings.bridges.integration);
+  const memory = new MemorySwitch(view, hasMeters ? await sw.meters.dump() : undefined);
   for (const name of bridgeNames(settings).filter((bridge) => view.bridges.has(bridge)))
     for (const flow of await sw.ofctl.dump(name)) memory.tablesOf(name).add(flow);
   return memory;
 }
 
 /** `real.sw` is only read. This rejects as `Agent.run` does, or with a `Retryable` error. */
-export async function dryRun(
-  real: Omit<Environment, "server">,
-  view: SwitchView,
-  reader: NeutronReader,
-): Promise<DryRun> {
+export async function dryRun(real: ThisHost, view: SwitchView, reader: NeutronReader): Promise<DryRun> {
   const memory = await copyOf(real, view);
   const changes: DryRun["changes"][number][] = [];
   memory.on("rows", (rows, before) => changes.push(...rows.map((row) => ({ row, before }))));

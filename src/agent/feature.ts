@@ -6,18 +6,15 @@ import type { FoundSwitch } from "../dataplane/adoption.js";
 import type { Message, Subscription } from "../messaging/session.js";
 import type { Host, LocalNetwork } from "../model/host.js";
 import type { Resources } from "../model/resources.js";
-import type { SwitchView } from "../model/switch.js";
 import type { NeutronApi, NeutronReader } from "../neutron/api.js";
-import type { ResourceCache } from "../neutron/cache/resource-cache.js";
 import type { Push } from "../neutron/decode/push.js";
 import type { ObjectType } from "../neutron/versions.js";
 import type { Contribution } from "../pipeline/contribution.js";
 import type { PortCompiler } from "../pipeline/ports.js";
 import type { PortChecks } from "../ports/decisions.js";
 import type { PortTable } from "../ports/port-table.js";
-import type { UpReporter } from "../ports/up-reporter.js";
+import type { ReporterInputs, UpReporter } from "../ports/up-reporter.js";
 import type { Overdue } from "../util/backlog.js";
-import type { Log } from "../util/log.js";
 import type { ServerTask, ServerWork } from "./server-tasks.js";
 import type { Tracer } from "./tracer.js";
 
@@ -35,6 +32,10 @@ export interface Feature extends Configurable {
   create(context: Context): Manager;
 }
 
+export function usesMeters(features: readonly Feature[], settings: Settings): boolean {
+  return features.some((feature) => feature.usesMeters && feature.enabled(settings));
+}
+
 /** Something that the switch does now, and would stop doing under this configuration. */
 export interface Loss {
   readonly option: OptionName;
@@ -48,15 +49,12 @@ export interface Loss {
 export const READ_ELSEWHERE = "If the last agent read it from another file, name that file with --config-file";
 
 /** All that a feature may use. It has no way to write to the switch. */
-export interface Context {
+export interface Context extends Pick<ReporterInputs, "log" | "cache" | "view"> {
   readonly settings: Settings;
-  readonly log: Log;
   /** True under `plan` and `check`, where no report task runs and no time passes. */
   readonly dryRun: boolean;
-  readonly cache: Pick<ResourceCache, "resources" | "refreshPorts">;
   readonly ports: Pick<PortTable, "all">;
   readonly upReports: Pick<UpReporter, "retries" | "canReport" | "candidates" | "report">;
-  readonly view: () => SwitchView | undefined;
   /** Asks for a pass, because something that `compile` or `check` depends on has changed. */
   readonly wake: () => void;
   /** If `handle` throws, the message is skipped and everything is pulled again. */

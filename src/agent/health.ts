@@ -1,14 +1,12 @@
 // Says which phase the agent is in, and why.
 import type { Auditor } from "../dataplane/auditor.js";
-import type { Dataplane } from "../dataplane/dataplane.js";
 import type { ResourceCache } from "../neutron/cache/resource-cache.js";
-import { describePort, type LocalPort, type PortTable } from "../ports/port-table.js";
+import { describePort, type LocalPort } from "../ports/port-table.js";
 import { isEffective } from "../ports/state.js";
 import type { Task } from "../tasks/task.js";
 import type { Overdue } from "../util/backlog.js";
 import { timeStamp } from "../util/clock.js";
-import type { Manager } from "./feature.js";
-import type { Environment, Reconciler } from "./reconciler.js";
+import type { Environment, Reconciler, ReconcilerParts } from "./reconciler.js";
 import type { Reports } from "./reports.js";
 import type { Phase, Problem } from "./snapshot.js";
 
@@ -16,14 +14,11 @@ import type { Phase, Problem } from "./snapshot.js";
 export const OVERDUE_MS = 20_000;
 const MOST_OF_A_KIND = 5;
 
-interface Parts {
-  readonly dataplane: Dataplane;
+interface Parts extends ReconcilerParts {
   readonly reconciler: Reconciler;
   readonly auditor: Auditor;
-  readonly ports: PortTable;
   readonly cache: ResourceCache;
   readonly reports: Reports;
-  readonly managers: readonly Manager[];
   readonly tasks: Readonly<Record<"reconcile" | "audit" | "datapath", Task>>;
 }
 

@@ -1,5 +1,4 @@
 // One pass takes the switch to what the model says. Inputs only change the model, and ask for another pass.
-import type { Settings } from "../config/settings.js";
 import { findSwitch, type AdoptedState } from "../dataplane/adoption.js";
 import type { Dataplane } from "../dataplane/dataplane.js";
 import { openHostTraffic } from "../dataplane/host-traffic.js";
@@ -7,7 +6,7 @@ import { LearnedMacs } from "../dataplane/learned-macs.js";
 import type { Machine } from "../dataplane/machine.js";
 import { PortWriter } from "../dataplane/port-writer.js";
 import { TransactionConflict } from "../dataplane/row-writer.js";
-import type { Switch } from "../dataplane/switch.js";
+import type { SwitchContext } from "../dataplane/switch.js";
 import type { Host } from "../model/host.js";
 import type { Resources } from "../model/resources.js";
 import type { BridgeRow } from "../model/switch.js";
@@ -24,9 +23,8 @@ import { LocalNetworks } from "../ports/local-networks.js";
 import type { LocalPort, PortTable } from "../ports/port-table.js";
 import type { PortState } from "../ports/state.js";
 import type { Overdue } from "../util/backlog.js";
-import type { Log } from "../util/log.js";
 import { nextTurn } from "../util/turns.js";
-import type { Feature, Manager } from "./feature.js";
+import { type Feature, type Manager, usesMeters } from "./feature.js";
 import { holdForAnswers, holdForCutOffs, type Hold } from "./hold.js";
 import { findConfigErrors, findLosses, findRefusal, refuseOldSwitch } from "./preflight.js";
 
@@ -34,18 +32,16 @@ const LATE_RECHECK_MS = 1000;
 const CONFLICT_MS = 5;
 const WHOSE = { holdfast: "holdfast's flows", other: "another agent's flows", none: "no flows" };
 
-/** What an agent runs on. `plan` and the simulation bring their own switch and server. */
-export interface Environment {
-  readonly settings: Settings;
-  readonly log: Log;
+/** What an agent runs on, apart from the server. `plan` and the simulation bring their own switch. */
+export interface ThisHost extends SwitchContext {
   readonly machine: Machine;
-  readonly sw: Switch;
-  readonly server: Server;
   /** All of them, whether or not they are enabled. */
   readonly features: readonly Feature[];
 }
 
-interface Parts {
+export type Environment = ThisHost & { readonly server: Server };
+
+export interface ReconcilerParts {
   readonly dataplane: Dataplane;
   readonly ports: PortTable;
   readonly resources: Resources;
@@ -63,16 +59,18 @@ export class Reconciler {
   private failures: readonly (readonly [string, string])[] = [];
   /** Since when every pass has lost a race for the switch's rows. */
   private conflictsSince: number | undefined;
+  private readonly usesMeters: boolean;
   private readonly networks: LocalNetworks;
   private readonly portRows: PortWriter;
   private readonly learnedMacs: LearnedMacs;
 
   constructor(
     private readonly environment: Environment,
-    private readonly parts: Parts,
+    private readonly parts: ReconcilerParts,
   ) {
     const { settings, log, sw } = environment;
     const { dataplane, ports, managers } = parts;
+    this.usesMeters = usesMeters(environment.features, settings);
     this.decisions = new Decisions(settings, ports, managers);
     this.networks = new LocalNetworks(ports, log);
     this.portRows = new PortWriter(dataplane.rows, ports);
@@ -134,7 +132,7 @@ export class Reconciler {
 
   /** The order of these steps is what keeps packets from being lost or let through. */
   private async write(adopted: AdoptedState, dirty: readonly LocalPort[]): Promise<void> {
-    const { settings, machine, features } = this.environment;
+    const { settings, machine } = this.environment;
     const { dataplane, ports, managers, downReporter } = this.parts;
     const { rows, setup, meters, desired, integration } = dataplane;
     const { resources } = this.decisions;
@@ -146,8 +144,7 @@ export class Reconciler {
     await setup.claimBridges();
     await this.portRows.seal(dirty, (port) => this.isToBeWired(port));
 
-    const usesMeters = features.some((feature) => feature.usesMeters && feature.enabled(settings));
-    const takenMeters = usesMeters ? await meters.read(integration.inStep && desired.quarantined.size === 0) : [];
+    const takenMeters = this.usesMeters ? await meters.read(integration.inStep && desired.quarantined.size === 0) : [];
     const compile = (): [Host, Contribution[]] => {
       const host = { settings, view: rows.view, resources, networks };
       return [host, managers.flatMap((manager) => manager.compile?.(host, takenMeters) ?? [])];

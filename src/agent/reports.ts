@@ -1,27 +1,14 @@
 // The one task that reports ports up and down.
 import type { NeutronApi } from "../neutron/api.js";
-import type { ResourceCache } from "../neutron/cache/resource-cache.js";
 import { DownReporter } from "../ports/down-reporter.js";
-import type { PortTable } from "../ports/port-table.js";
-import { UpReporter } from "../ports/up-reporter.js";
+import { UpReporter, type ReporterInputs } from "../ports/up-reporter.js";
 import type { RetrySchedule } from "../tasks/retry-schedule.js";
 import type { Task } from "../tasks/task.js";
 import { oldestOf, type Overdue } from "../util/backlog.js";
 import type { Manager } from "./feature.js";
-import type { Environment } from "./reconciler.js";
 import type { ServerTasks } from "./server-tasks.js";
 
 const JOB = "report to the server";
-
-interface Parts {
-  readonly ports: PortTable;
-  readonly cache: ResourceCache;
-  readonly tasks: ServerTasks;
-  /** Nothing until the first write of flows. */
-  readonly managers: () => readonly Manager[] | undefined;
-  /** A report may have changed what the switch should have. */
-  readonly wakeReconciler: () => void;
-}
 
 export class Reports {
   readonly up: UpReporter;
@@ -29,17 +16,21 @@ export class Reports {
   readonly task: Task;
   private readonly downRetries: RetrySchedule;
 
-  constructor({ settings, log, sw }: Environment, { ports, cache, tasks, managers, wakeReconciler }: Parts) {
-    const view = (): typeof sw.ovsdb.view => sw.ovsdb.view;
+  constructor(
+    inputs: ReporterInputs,
+    tasks: ServerTasks,
+    /** Nothing until the first write of flows. */
+    managers: () => readonly Manager[] | undefined,
+    /** A report may have changed what the switch should have. */
+    wakeReconciler: () => void,
+  ) {
     const wake = (): void => {
       wakeReconciler();
       this.task.wake();
     };
     const out = new Map<string, number>();
-    this.up = new UpReporter({ settings, log, ports, cache, view }, tasks.schedule(JOB, wake, out), () =>
-      this.task.wake(),
-    );
-    this.down = new DownReporter(settings, log, ports, view);
+    this.up = new UpReporter(inputs, tasks.schedule(JOB, wake, out), () => this.task.wake());
+    this.down = new DownReporter(inputs.settings, inputs.log, inputs.ports, inputs.view);
     this.downRetries = tasks.schedule(JOB, wake, out);
     this.task = tasks.report(JOB, async (api) => {
       const running = managers();

@@ -1,10 +1,10 @@
 // A feature's part in `holdfast trace`.
-import type { Trace } from "../control/shapes.js";
+import type { Output, Trace } from "../control/shapes.js";
 import type { PortConfig } from "../model/host.js";
 import type { Resources } from "../model/resources.js";
-import type { SwitchView } from "../model/switch.js";
+import type { PortRow, SwitchView } from "../model/switch.js";
 import type { Family, Ip, Mac } from "../model/values.js";
-import type { Vif } from "../model/vif.js";
+import { type Vif, vifOf } from "../model/vif.js";
 import type { Step, TraceText } from "../ovs/openflow/trace.js";
 import type { PortState } from "../ports/state.js";
 
@@ -19,6 +19,19 @@ export interface TracedLeg extends Pick<TraceText, "steps" | "tunnels"> {
   readonly receiver: PortState | undefined;
   /** The devices that the packet leaves through. `vlan` is its tag there, or 0. */
   readonly deliveries: readonly { readonly bridge: string; readonly name: string; readonly vlan: number }[];
+}
+
+/** The packet leaves through this device. `row` is the port of br-int that it stands for, if any. */
+export function outputOf({ bridge, name, vlan }: TracedLeg["deliveries"][number], row: PortRow | undefined): Output {
+  const portId = (row && vifOf(row)?.claim) ?? null;
+  return {
+    kind: portId === null ? "interface" : "port",
+    bridge,
+    interface: name,
+    portId,
+    peer: null,
+    vlan: vlan || null,
+  };
 }
 
 export interface Tracer {

@@ -6,7 +6,8 @@ import { ConfigError, findConfigErrors, findLosses, findOldSwitch, isPythonAgent
 import { findSwitch } from "../dataplane/adoption.js";
 import { Vswitchd } from "../ovs/openflow/vswitchd.js";
 import { orFailure, Retryable } from "../util/errors.js";
-import { thisHost, type ThisHost } from "./host.js";
+import { thisHost } from "./host.js";
+import type { ThisHost } from "../agent/reconciler.js";
 import { describeProblem, loadConfig, viewSettings, type Config, type Problem, type Sources } from "../config/load.js";
 import type { Settings } from "../config/settings.js";
 import type { Log } from "../util/log.js";

@@ -1,15 +1,14 @@
 // Writes the rows of the bridges, their patch ports and the Manager.
-import type { Settings } from "../config/settings.js";
 import type { RowChange } from "../model/switch.js";
 import { bridgeSteps, missingPatchChanges, patchChanges } from "../pipeline/bridge-rows.js";
 import { writesByRow, type Write } from "../pipeline/contribution.js";
 import { physicalPatch } from "../pipeline/patches.js";
 import { compileHostTraffic } from "../pipeline/physical.js";
 import { Backoff } from "../util/backoff.js";
-import type { Log } from "../util/log.js";
 import type { Bridge } from "./bridge.js";
 import type { Machine } from "./machine.js";
 import type { RowWriter } from "./row-writer.js";
+import type { SwitchContext } from "./switch.js";
 
 const [MANAGER_ADDRESS, MANAGER_PORT] = ["127.0.0.1", 6640];
 
@@ -21,8 +20,7 @@ export class BridgeSetup {
   private readonly failOpen = { backoff: new Backoff(2000, 60_000), notBefore: 0 };
 
   constructor(
-    private readonly settings: Settings,
-    private readonly log: Log,
+    private readonly context: SwitchContext,
     private readonly writer: RowWriter,
     private readonly bridges: ReadonlyMap<string, Bridge>,
   ) {}
@@ -38,24 +36,22 @@ export class BridgeSetup {
    * agent, we add the Manager row if our own `ovsdb_connection` is that address and nothing else provides the listener.
    */
   async addManager(machine: Machine): Promise<void> {
-    const { ovsdb, bridges } = this.settings;
+    const { ovsdb, bridges } = this.context.settings;
     const { view } = this.writer;
     const present = view.managers.some((target) => target.split(":", 2).join(":") === `ptcp:${MANAGER_PORT}`);
     this.keepsManager ??=
       ovsdb.connections[0] === `tcp:${MANAGER_ADDRESS}:${MANAGER_PORT}` &&
       (present || !machine.listensOn(MANAGER_PORT));
-    const [target, inactivityProbeMs] = [
-      `ptcp:${MANAGER_PORT}:${MANAGER_ADDRESS}`,
-      bridges.controller.inactivityProbeSeconds * 1000,
-    ];
+    const target = `ptcp:${MANAGER_PORT}:${MANAGER_ADDRESS}`;
+    const inactivityProbeMs = bridges.controller.inactivityProbeSeconds * 1000;
     const changes = this.keepsManager && !present ? [{ kind: "add-manager", target, inactivityProbeMs } as const] : [];
     const refused = await this.writer.write("manager", writesByRow(view, changes));
-    if (changes.length > refused.size) this.log.info("Added the Manager row through which os-vif plugs guests");
+    if (changes.length > refused.size) this.context.log.info("Added the Manager row through which os-vif plugs guests");
   }
 
   /** Makes or claims the bridges, and adds their patch ports, which have no peers yet. */
   async claimBridges(): Promise<void> {
-    const { settings, writer } = this;
+    const [{ settings }, { writer }] = [this.context, this];
     const before = writer.view.bridges;
     await this.reopenFailedBridges();
     await this.fix("secure bridges", "the fail mode of a bridge", bridgeSteps(settings, writer.view).secure);
@@ -76,7 +72,7 @@ export class BridgeSetup {
 
   /** Ends the standalone mode of bridges that have a controller. Their flows are in place, and this flushes none. */
   async secureBridges(): Promise<void> {
-    const { close } = bridgeSteps(this.settings, this.writer.view);
+    const { close } = bridgeSteps(this.context.settings, this.writer.view);
     await this.fix("close bridges", "the fail mode of a bridge", close);
     if (close.length > 0) for (const bridge of this.bridges.values()) bridge.invalidateEntry();
   }
@@ -85,11 +81,8 @@ export class BridgeSetup {
   joinPatches(): Write[] {
     const { view } = this.writer;
     const inStep = (name: string): boolean => this.bridges.get(name)?.inStep === true;
-    const writes = writesByRow(
-      view,
-      patchChanges(this.settings, view, inStep),
-      this.joined ? "a patch port" : undefined,
-    );
+    const changes = patchChanges(this.context.settings, view, inStep);
+    const writes = writesByRow(view, changes, this.joined ? "a patch port" : undefined);
     this.joined = [...this.bridges.keys()].every(inStep) && (this.joined || writes.length === 0);
     return writes;
   }
@@ -112,7 +105,7 @@ export class BridgeSetup {
   }
 
   private async fix(step: string, what: string, changes: readonly RowChange[]): Promise<void> {
-    const isRepair = this.bridges.get(this.settings.bridges.integration)?.swapped;
+    const isRepair = this.bridges.get(this.context.settings.bridges.integration)?.swapped;
     const writes = writesByRow(this.writer.view, changes, isRepair ? what : undefined);
     const refused = await this.writer.write(step, writes, { wait: true });
     if (writes.some(({ owner }) => !refused.has(owner))) this.joined = false;

@@ -1,17 +1,15 @@
 // Keeps one bridge's flows equal to the desired ones. A restart, a live update, a repair and the recovery from a
 // restart of the switch are all `install`: they differ only in what is known to be installed.
 import { randomBytes } from "node:crypto";
-import type { Settings } from "../config/settings.js";
 import { ANY_LEARNED, isLearned } from "../ovs/openflow/actions.js";
 import { cookieText, flowText, matchText, type Flow, type Match } from "../ovs/openflow/flow.js";
 import { FlowRejected } from "../ovs/openflow/errors.js";
 import type { DesiredBridge, OwnedFlow } from "../pipeline/desired.js";
 import { outerOfport, patchesOf } from "../pipeline/patches.js";
 import { Int } from "../pipeline/tables.js";
-import type { Log } from "../util/log.js";
 import { mapInTurns } from "../util/turns.js";
 import { findBypass, findOverriding, isSideTable, type Bypass } from "./overrides.js";
-import type { Switch, Watch } from "./switch.js";
+import type { SwitchContext, Watch } from "./switch.js";
 
 /** The switch refused one owner's flow, and so changed nothing. */
 export class OwnerRejected extends FlowRejected {
@@ -24,14 +22,10 @@ export class OwnerRejected extends FlowRejected {
 }
 
 export interface BridgeEvents {
-  /** The bridge answers, for the first time or again. */
-  up(): void;
-  /** The bridge may have lost its flows. */
-  down(reason: string): void;
-  /** Packets do not enter the pipeline, although its flows are in place. */
-  bypassed(): void;
-  /** There is work: somebody else has changed a flow, or learned flows are to go. */
+  /** There is work for a pass: somebody else has changed a flow, or learned flows are to go. */
   wake(): void;
+  /** A bridge has begun to answer. Or, if it is named, its flows may be gone, or packets do not meet them. */
+  changed(lostBridge?: string): void;
 }
 
 const LONGEST_FLOW = 300;
@@ -84,16 +78,19 @@ export class Bridge {
   constructor(
     readonly name: string,
     readonly desired: DesiredBridge,
-    private readonly environment: { readonly settings: Settings; readonly log: Log; readonly sw: Switch },
+    private readonly environment: SwitchContext,
     private readonly events: BridgeEvents,
   ) {
     this.watch = environment.sw.watch(name);
-    this.watch.on("up", () => events.up());
+    this.watch.on("up", () => events.changed());
     this.watch.on("down", (reason) => {
       this.invalidate();
       this.bypass = undefined;
       this.overriding = [];
-      events.down(reason);
+      // A bridge also hangs up when it is claimed.
+      const level = this.swapped ? "warn" : "debug";
+      environment.log[level](`Lost a bridge: ${reason}`, { event: "bridge-lost", bridge: name, reason });
+      events.changed(name);
     });
     this.watch.on("flow", ({ cookie, table }) => {
       if (isLearned(cookie)) return;
@@ -219,17 +216,13 @@ export class Bridge {
     const { settings, sw } = this.environment;
     const { ovsdb, vswitchd } = sw;
     const patch = patchesOf(settings).find(({ bridge }) => bridge === this.name);
-    const bypass = await findBypass(
-      vswitchd,
-      this.name,
-      this.cookie,
-      patch && ovsdb.view && outerOfport(patch, ovsdb.view),
-    );
+    const inPort = patch && ovsdb.view && outerOfport(patch, ovsdb.view);
+    const bypass = await findBypass(vswitchd, this.name, this.cookie, inPort);
     if (outages !== this.outages) return;
     const isNew = bypass !== undefined && this.bypass === undefined;
     this.bypass = bypass;
     this.traced = true;
-    if (isNew) this.events.bypassed();
+    if (isNew) this.events.changed(this.name);
   }
 
   private async installAll(): Promise<void> {
@@ -239,13 +232,9 @@ export class Bridge {
     // Foreign flows are swept at the start alone. Later they are somebody's deliberate act.
     const stale = this.swapped ? [] : others;
     const flows = this.desired.flows();
-    const sweep = (cookie: bigint): string => `delete cookie=${cookieText(cookie)}/-1`;
-    const before = counts.has(this.cookie) ? [sweep(this.cookie)] : [];
-    await this.bundle(
-      before,
-      flows,
-      stale.map(([cookie]) => sweep(cookie)),
-    );
+    const sweep = ([cookie]: readonly [bigint, number]): string => `delete cookie=${cookieText(cookie)}/-1`;
+    const own = [...counts].filter(([cookie]) => cookie === this.cookie);
+    await this.bundle(own.map(sweep), flows, stale.map(sweep));
     if (!this.swapped) {
       const removed = total(stale);
       const replacing = removed > 0 ? `, in place of ${removed} stale ones` : "";

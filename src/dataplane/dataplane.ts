@@ -1,5 +1,4 @@
 // The only writer to the switch: its bridges, rows, meters and flows. The reconciler calls its steps in order.
-import type { Settings } from "../config/settings.js";
 import type { Host } from "../model/host.js";
 import { VLAN_ID_BITS } from "../ovs/openflow/flow.js";
 import { bridgeNames } from "../pipeline/bridge-rows.js";
@@ -8,24 +7,15 @@ import { Desired } from "../pipeline/desired.js";
 import type { FlowSet } from "../pipeline/flow-set.js";
 import { Reg } from "../pipeline/tables.js";
 import type { LocalVlans } from "../ports/local-vlans.js";
-import type { Log } from "../util/log.js";
 import { nextTurn } from "../util/turns.js";
-import { Bridge, OwnerRejected } from "./bridge.js";
+import { Bridge, OwnerRejected, type BridgeEvents } from "./bridge.js";
 import { BridgeSetup } from "./bridge-setup.js";
 import { MeterTable } from "./meter-table.js";
 import { RowWriter } from "./row-writer.js";
-import type { Switch } from "./switch.js";
+import type { SwitchContext } from "./switch.js";
 
 /** This many take a few tens of milliseconds. */
 const COMPILATIONS_PER_TURN = 100;
-
-export interface DataplaneEvents {
-  /** There is work for a pass. */
-  readonly wake: () => void;
-  readonly up: () => void;
-  /** The bridge's flows are gone, or packets do not meet them. */
-  readonly lost: (bridge: string) => void;
-}
 
 export class Dataplane {
   readonly desired = new Desired();
@@ -39,24 +29,15 @@ export class Dataplane {
   repairs = 0;
 
   constructor(
-    private readonly settings: Settings,
-    private readonly log: Log,
-    sw: Switch,
-    { wake, up, lost }: DataplaneEvents,
+    private readonly context: SwitchContext,
+    events: BridgeEvents,
   ) {
-    for (const name of bridgeNames(settings)) {
-      const down = (reason: string): void => {
-        // A bridge also hangs up when it is claimed.
-        const level = this.bridges.get(name)?.swapped ? "warn" : "debug";
-        log[level](`Lost a bridge: ${reason}`, { event: "bridge-lost", bridge: name, reason });
-        lost(name);
-      };
-      const events = { wake, up, down, bypassed: () => lost(name) };
-      this.bridges.set(name, new Bridge(name, this.desired.bridge(name), { settings, log, sw }, events));
-    }
+    const { settings, log, sw } = context;
+    for (const name of bridgeNames(settings))
+      this.bridges.set(name, new Bridge(name, this.desired.bridge(name), context, events));
     this.integration = this.bridges.get(settings.bridges.integration) as Bridge;
     this.rows = new RowWriter(sw.ovsdb, (what) => this.repaired(what));
-    this.setup = new BridgeSetup(settings, log, this.rows, this.bridges);
+    this.setup = new BridgeSetup(context, this.rows, this.bridges);
     this.meters = new MeterTable(sw.meters, log, (count) =>
       this.repaired(`${count} meters on ${this.integration.name}`),
     );
@@ -106,7 +87,7 @@ export class Dataplane {
   /** A local VLAN that is given out again must carry no connection or learned MAC over, even after a crash. */
   async cleanVlans(newVlans: Set<number>): Promise<void> {
     for (const localVlan of newVlans) {
-      if (this.settings.firewall.driver === "openvswitch") await this.integration.watch.flushZone(localVlan);
+      if (this.context.settings.firewall.driver === "openvswitch") await this.integration.watch.flushZone(localVlan);
       this.forgetVlan(localVlan);
       newVlans.delete(localVlan);
     }
@@ -122,12 +103,12 @@ export class Dataplane {
   private forgetVlan(localVlan: number): void {
     this.integration.forgetLearned({ [Reg.localVlan]: localVlan });
     this.bridges
-      .get(this.settings.bridges.tunnel)
+      .get(this.context.settings.bridges.tunnel)
       ?.forgetLearned({ vlan_tci: { value: localVlan, mask: VLAN_ID_BITS } });
   }
 
   private repaired(what: string): void {
     this.repairs++;
-    this.log.warn(`Repaired ${what}, which somebody else had changed`, { event: "repaired", what });
+    this.context.log.warn(`Repaired ${what}, which somebody else had changed`, { event: "repaired", what });
   }
 }

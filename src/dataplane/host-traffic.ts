@@ -1,6 +1,5 @@
 // The broker may lie behind a physical bridge that has lost its flows. An agent that is holding opens that way, and no
 // other: it writes no drop flow, and lets no guest's frame cross untranslated.
-import type { Settings } from "../config/settings.js";
 import type { BridgeRow } from "../model/switch.js";
 import { OFPORT_LOCAL } from "../model/vif.js";
 import { NORMAL } from "../ovs/openflow/actions.js";
@@ -9,9 +8,8 @@ import { flowsFor, type Flow, type Table } from "../ovs/openflow/flow.js";
 import { physicalPatch } from "../pipeline/patches.js";
 import { compileHostTraffic } from "../pipeline/physical.js";
 import { Phys } from "../pipeline/tables.js";
-import type { Log } from "../util/log.js";
 import type { Dataplane } from "./dataplane.js";
-import type { Switch } from "./switch.js";
+import type { SwitchContext } from "./switch.js";
 
 /** The table in which the host's own frames meet no flow, if there is one. */
 function tableThatMisses(flows: readonly DumpedFlow[]): Table | undefined {
@@ -44,7 +42,7 @@ function flowsByPort({ name, ports }: BridgeRow, present: readonly DumpedFlow[])
 }
 
 export async function openHostTraffic(
-  { settings, log, sw }: { readonly settings: Settings; readonly log: Log; readonly sw: Switch },
+  { settings, log, sw }: SwitchContext,
   { bridges, rows: { view } }: Dataplane,
   brokerFails: boolean,
 ): Promise<void> {

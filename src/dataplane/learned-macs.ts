@@ -64,10 +64,9 @@ export class LearnedMacs {
       const flows = sightings.flatMap((sighting) => {
         const { vlan, mac, age } = sighting;
         const location = vlan === localVlan ? locate(sighting) : undefined;
+        if (location === undefined) return [];
         const match = { [Reg.localVlan]: localVlan, dl_dst: mac };
-        return location === undefined
-          ? []
-          : learnedLocation(Int.learned, localVlan, match, location, Reg.location, age);
+        return learnedLocation(Int.learned, localVlan, match, location, Reg.location, age);
       });
       this.bridge.addLearned(flows.slice(0, macQuota(host)));
     }

@@ -19,6 +19,13 @@ export interface Switch {
   readonly watch: (bridge: string) => Watch;
 }
 
+/** What each part of the dataplane works with. */
+export interface SwitchContext {
+  readonly settings: Settings;
+  readonly log: Log;
+  readonly sw: Switch;
+}
+
 /** Opens no connection yet. */
 export function connectSwitch({ ovsdb, ovsRunDirectory, bridges }: Settings, log: Log): Switch {
   return {

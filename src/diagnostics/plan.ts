@@ -1,7 +1,7 @@
 // What a start would change: the difference between the switch and a dry run's copy of it.
 import { dryRun, type DryRun } from "../agent/dry-run.js";
 import { isPythonAgentRunning } from "../agent/preflight.js";
-import type { Environment } from "../agent/reconciler.js";
+import type { ThisHost } from "../agent/reconciler.js";
 import type { BridgeSnapshot } from "../agent/snapshot.js";
 import type { BridgePlan, Plan, PortPlan } from "../control/shapes.js";
 import type { Switch } from "../dataplane/switch.js";
@@ -60,11 +60,7 @@ function planPorts(view: SwitchView, { snapshot, hold }: DryRun): PortPlan[] {
   ];
 }
 
-export async function makePlan(
-  real: Omit<Environment, "server">,
-  view: SwitchView,
-  reader: NeutronReader,
-): Promise<Plan> {
+export async function makePlan(real: ThisHost, view: SwitchView, reader: NeutronReader): Promise<Plan> {
   const warnings = new Set<string>();
   const warn: Log["warn"] = (message, event) => {
     real.log.debug(message);

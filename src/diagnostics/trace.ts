@@ -1,12 +1,11 @@
 // Asks the real switch what it would do with the first packet of a connection, and retells that in Neutron's terms.
 import type { Snapshot, SwitchReader } from "../agent/snapshot.js";
-import type { TracedLeg } from "../agent/tracer.js";
+import { type TracedLeg, outputOf } from "../agent/tracer.js";
 import type { TraceQuestion } from "../control/requests.js";
 import type { Filtering, Output, Trace, TraceStep } from "../control/shapes.js";
 import { isFiltered } from "../model/host.js";
 import type { SwitchView } from "../model/switch.js";
 import type { Family } from "../model/values.js";
-import { vifOf } from "../model/vif.js";
 import { isLearned } from "../ovs/openflow/actions.js";
 import { placeOf } from "../ovs/openflow/dump.js";
 import { parseDatapathPorts, parseTrace } from "../ovs/openflow/trace.js";
@@ -36,20 +35,12 @@ async function nameSteps(snapshot: Snapshot, sw: SwitchReader, { steps, view }: 
 }
 
 function outputsOf({ settings, bridges }: Snapshot, { deliveries, view }: TracedLeg): Output[] {
-  return deliveries.flatMap(({ bridge, name, vlan }) => {
+  return deliveries.flatMap((delivery) => {
+    const { bridge, name } = delivery;
     // All tunnels of one type share a port of the datapath. And br-int's own port hears every flood, but leads nowhere.
     if (bridge === settings.bridges.tunnel || name === settings.bridges.integration) return [];
     if (!bridges.some((each) => each.name === bridge)) return [];
-    const row = view.bridges.get(bridge)?.ports.get(name);
-    const portId = (row && vifOf(row)?.claim) ?? null;
-    return {
-      kind: portId === null ? "interface" : "port",
-      bridge,
-      interface: name,
-      portId,
-      peer: null,
-      vlan: vlan || null,
-    };
+    return outputOf(delivery, view.bridges.get(bridge)?.ports.get(name));
   });
 }
 

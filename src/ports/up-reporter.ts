@@ -1,6 +1,6 @@
 // Tells the server which ports are up. A port's next report waits until its last one has been answered.
 import { statusOn } from "../model/decision.js";
-import type { HostSettings, PortConfig } from "../model/host.js";
+import { type HostSettings, type PortConfig, isTunnel } from "../model/host.js";
 import type { Port } from "../model/objects.js";
 import { lastGood } from "../model/resources.js";
 import type { SwitchView } from "../model/switch.js";
@@ -12,7 +12,6 @@ import { Backlog, type Overdue } from "../util/backlog.js";
 import type { Log } from "../util/log.js";
 import { Patience } from "../util/patience.js";
 import { describePort, isOnBridge, type LocalPort, type PortTable } from "./port-table.js";
-import { shareOut } from "./report-calls.js";
 import { downSourceOf, mayBeReported, upRecord } from "./report-record.js";
 import { isEffective } from "./state.js";
 import { noteFailure } from "./status-queue.js";
@@ -31,7 +30,7 @@ interface Report {
   readonly config: PortConfig;
 }
 
-interface Inputs {
+export interface ReporterInputs {
   readonly settings: HostSettings;
   readonly log: Log;
   readonly ports: PortTable;
@@ -42,6 +41,27 @@ interface Inputs {
 const localsOf = (reports: readonly Report[]): LocalPort[] => reports.map(({ local }) => local);
 const idsOf = (reports: readonly Report[]): Uuid[] => reports.map(({ port }) => port.id);
 
+/**
+ * Shares a batch of up reports out among parallel calls, because the server works through a call's ports one by one.
+ * A single call leaves its other workers idle, and its one worker whenever that waits for the database.
+ *
+ * A tunnel network's ports stay in one call. l2population tells the other hosts to flood to this one when it counts
+ * one or two ACTIVE ports here, and ports that turn ACTIVE together could all be counted as the third.
+ */
+export function shareOut<T extends { readonly config: PortConfig }>(reports: readonly T[], calls: number): T[][] {
+  const inseparable = new Map<string, T[]>();
+  for (const report of reports) {
+    const { segment, networkId, portId } = report.config;
+    const key = isTunnel(segment) ? networkId : portId;
+    inseparable.set(key, [...(inseparable.get(key) ?? []), report]);
+  }
+  const shares = Array.from({ length: calls }, (): T[] => []);
+  for (const some of [...inseparable.values()].sort((a, b) => b.length - a.length)) {
+    shares.reduce((least, share) => (share.length < least.length ? share : least)).push(...some);
+  }
+  return shares.filter((share) => share.length > 0);
+}
+
 export class UpReporter {
   private readonly verifying = new WeakMap<LocalPort, Promise<void>>();
   /** These ports have been pulled since they were plugged. */
@@ -51,7 +71,7 @@ export class UpReporter {
   private readonly backlog = new Backlog<LocalPort>(({ state }) => `reporting port ${state.vif.portId ?? ""} up`);
 
   constructor(
-    private readonly inputs: Inputs,
+    private readonly inputs: ReporterInputs,
     readonly retries: RetrySchedule,
     private readonly wake: () => void,
   ) {

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { expect } from "chai";
 import { z } from "zod";
 import { lastGood } from "../../src/model/resources.js";
-import type { Notification } from "../../src/features/tunnels/notifications.js";
+import type { Notification } from "../../src/features/tunnels/fdb.js";
 import type { Ip, Uuid } from "../../src/model/values.js";
 import { decodeNotifications } from "../../src/features/tunnels/decode.js";
 import { qos } from "../../src/features/qos/index.js";

@@ -18,8 +18,8 @@ interface Treatment {
 const PURPOSE = "apply the port's QoS policy";
 
 /** These have an owner of their own, so that a port keeps its DSCP mark and its queue while a meter is missing. */
-function compileMeters(bridge: string, ids: readonly number[]): Flow[] {
-  return ids.map((id) => flowsFor(bridge, PURPOSE)(Int.meters, 10, { [Reg.meter]: id }, [meter(id)]));
+function compileMeters(bridge: string, meters: Treatment["meters"]): Flow[] {
+  return meters.map(({ id }) => flowsFor(bridge, PURPOSE)(Int.meters, 10, { [Reg.meter]: id }, [meter(id)]));
 }
 
 function compileTreatment(bridge: string, { ofport, dscp, queue, meters }: Treatment): Flow[] {
@@ -48,12 +48,7 @@ export function qosFlowSets(bridge: string, ports: readonly MeteredPort[]): Flow
     const treatment = { ofport: config.ofport, dscp: limits.dscp, queue: minimumQueueOf(port), meters };
     return [
       flowSet(portOwner(config, "/qos"), compileTreatment, bridge, treatment),
-      flowSet(
-        portOwner(config, "/qos/meters"),
-        compileMeters,
-        bridge,
-        meters.map(({ id }) => id),
-      ),
+      flowSet(portOwner(config, "/qos/meters"), compileMeters, bridge, meters),
     ];
   });
 }

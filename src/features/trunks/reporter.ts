@@ -8,11 +8,11 @@ import { lastGood, type Answer } from "../../model/resources.js";
 import type { Port } from "../../model/objects.js";
 import { same } from "../../model/same.js";
 import type { BridgeRow } from "../../model/switch.js";
-import { isBoundAsSubPort, trunkHostOf, type Trunk } from "./trunk.js";
+import { type Trunk, pullTrunks, updateSubportBindings, updateTrunkStatus } from "./rpc.js";
 import type { Uuid } from "../../model/values.js";
-import { pullTrunks, updateSubportBindings, updateTrunkStatus } from "./rpc.js";
 import { trunkOf, unwiredPorts, type TrunkBridge } from "./rows.js";
 import { Backlog, type Overdue } from "../../util/backlog.js";
+import { activeBinding } from "../../model/decision.js";
 
 declare module "../../util/log.js" {
   interface LogEvents {
@@ -36,6 +36,17 @@ interface TrunkState {
   readonly failures: Map<Uuid, number>;
 }
 
+/** Where the server binds the subports. During a live migration that is already the target. */
+function trunkHostOf(parent: Port): string | undefined {
+  const binding = activeBinding(parent);
+  return binding?.migratingTo ?? binding?.host;
+}
+
+function isBoundAsSubPort(port: Port, host: string): boolean {
+  const binding = activeBinding(port);
+  return port.deviceOwner === "trunk:subport" && binding?.host === host && binding.vifType !== "binding_failed";
+}
+
 export class TrunkReporter {
   private readonly trunks = new Map<Uuid, TrunkState>();
   private readonly puller: ServerTask;
@@ -55,14 +66,12 @@ export class TrunkReporter {
   get notes(): string[] {
     const all = [...this.trunks.values()];
     const subPorts = all.flatMap(({ answer }) => lastGood(answer)?.subPorts ?? []);
-    return [
-      ...(all.some(({ answer }) => !answer || answer.kind === "unreadable")
-        ? ["A trunk that cannot be read is left as it is."]
-        : []),
-      ...(subPorts.some(({ portId }) => this.isUnbound(portId))
-        ? ["A start has the server bind new subports. Their flows are not counted."]
-        : []),
-    ];
+    const notes: string[] = [];
+    if (all.some(({ answer }) => !answer || answer.kind === "unreadable"))
+      notes.push("A trunk that cannot be read is left as it is.");
+    if (subPorts.some(({ portId }) => this.isUnbound(portId)))
+      notes.push("A start has the server bind new subports. Their flows are not counted.");
+    return notes;
   }
 
   get oldestDue(): Overdue | undefined {
@@ -135,23 +144,16 @@ export class TrunkReporter {
   }
 
   private async pullStale(api: NeutronReader, retries: RetrySchedule): Promise<void> {
-    const stale = retries.pick(
-      [...this.trunks].filter(([, it]) => it.stale),
-      ([id]) => id,
-      Infinity,
-    );
-    if (stale.length === 0) return;
-    for (const [id] of stale) this.backlog.try(id);
-    await retries.attempt(
-      stale.map(([id]) => id),
-      () => this.pull(api, stale).finally(() => this.wake()),
-    );
+    const stale = [...this.trunks].filter(([, it]) => it.stale);
+    const due = new Map(retries.pick(stale, ([id]) => id, Infinity));
+    if (due.size === 0) return;
+    for (const id of due.keys()) this.backlog.try(id);
+    await retries.attempt([...due.keys()], () => this.pull(api, due).finally(() => this.wake()));
   }
 
-  private async pull(api: NeutronReader, stale: readonly (readonly [Uuid, TrunkState])[]): Promise<void> {
+  private async pull(api: NeutronReader, stale: ReadonlyMap<Uuid, TrunkState>): Promise<void> {
     for (const [, it] of stale) Object.assign(it, { stale: false, pulling: true });
-    const parentIds = stale.map(([id]) => id);
-    const answers = await orFailure(pullTrunks(api, parentIds));
+    const answers = await orFailure(pullTrunks(api, [...stale.keys()]));
     for (const [, it] of stale) Object.assign(it, { stale: it.stale || answers instanceof Retryable, pulling: false });
     if (answers instanceof Retryable) throw answers;
     for (const [id, it] of stale) {

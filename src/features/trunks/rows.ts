@@ -2,7 +2,7 @@
 // bridge to br-int for the parent and for each subport. The end on br-int is a Neutron port like any other.
 import { lastGood, type Answer, type Resources } from "../../model/resources.js";
 import type { BridgeRow, MapEdit, PortEdit, PortRow, RowChange, SwitchView } from "../../model/switch.js";
-import type { Trunk } from "./trunk.js";
+import type { Trunk } from "./rpc.js";
 import type { Uuid } from "../../model/values.js";
 import { DEAD_VLAN, guardOf, isMarked, Key, liveTag, vifOf, type Vif } from "../../model/vif.js";
 import { awaitsGuest } from "../../model/decision.js";

@@ -1,7 +1,6 @@
 // The calls of the trunk service. Without that plugin nobody answers on its topic, and no trunk exists to ask about.
 import * as z from "zod";
 import type { Answer } from "../../model/resources.js";
-import type { Trunk } from "./trunk.js";
 import type { Uuid } from "../../model/values.js";
 import type { NeutronReader } from "../../neutron/api.js";
 import type { RpcMethod } from "../../neutron/rpc.js";
@@ -28,18 +27,21 @@ export const updateTrunkStatus: RpcMethod<{ trunk_id: Uuid; status: "ACTIVE" | "
   name: "update_trunk_status",
 };
 
+/** `vlan` is the tag that the guest puts on this port's frames. */
 const subPort = z
   .object({ port_id: uuid, segmentation_type: z.literal("vlan"), segmentation_id: z.int().min(1).max(4094) })
   .transform((fields) => ({ portId: fields.port_id, vlan: fields.segmentation_id }));
 
 const trunk = z
   .object({ id: uuid, port_id: uuid, status: z.string(), sub_ports: list(versioned(subPort)) })
-  .transform(({ id, port_id: parentId, status, sub_ports: subPorts }): Trunk => ({
+  .transform(({ id, port_id: parentId, status, sub_ports: subPorts }) => ({
     id,
     parentId,
     status,
     subPorts: sortedBy(subPorts, ({ portId }) => portId),
   }));
+
+export type Trunk = z.infer<typeof trunk>;
 
 /** Has an answer for each parent port. */
 export async function pullTrunks(api: NeutronReader, parentIds: readonly Uuid[]): Promise<Map<Uuid, Answer<Trunk>>> {

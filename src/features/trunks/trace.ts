@@ -1,8 +1,6 @@
 // A trunk's frames are traced from its guest, and through the trunk's bridge.
-import type { Tracer } from "../../agent/tracer.js";
-import type { Output } from "../../control/shapes.js";
+import { type Tracer, outputOf } from "../../agent/tracer.js";
 import type { SwitchView } from "../../model/switch.js";
-import { vifOf } from "../../model/vif.js";
 import { innerPortOf, trunkBehind, trunkBridgeOf, type TrunkBridge } from "./rows.js";
 
 function trunkBridgeNamed(view: SwitchView, name: string): TrunkBridge | undefined {
@@ -19,21 +17,10 @@ export function trunkTracer(integrationName: string): Tracer {
     purposeOf: ({ bridge, actions }, view) =>
       trunkBridgeNamed(view, bridge) && (actions.join() === "NORMAL" ? "sort the trunk's frames by VLAN" : null),
     explain: ({ view, deliveries }) => ({
-      outputs: deliveries.flatMap(({ bridge, name, vlan }): Output[] => {
-        const [trunk, integration] = [trunkBridgeNamed(view, bridge), view.bridges.get(integrationName)];
-        if (trunk?.guest?.interface.name !== name) return [];
-        const row = integration && innerPortOf(trunk, vlan, integration);
-        const portId = (row && vifOf(row)?.claim) ?? null;
-        return [
-          {
-            kind: portId === null ? "interface" : "port",
-            bridge,
-            interface: name,
-            portId,
-            peer: null,
-            vlan: vlan || null,
-          },
-        ];
+      outputs: deliveries.flatMap((delivery) => {
+        const [trunk, integration] = [trunkBridgeNamed(view, delivery.bridge), view.bridges.get(integrationName)];
+        if (trunk?.guest?.interface.name !== delivery.name) return [];
+        return outputOf(delivery, integration && innerPortOf(trunk, delivery.vlan, integration));
       }),
     }),
   };

@@ -1,15 +1,14 @@
 // Reads the server's casts about l2population and tunnel endpoints.
 import * as z from "zod";
 import type { Message } from "../../messaging/session.js";
-import type { LeftOut } from "../../model/resources.js";
-import type { FdbEntry, Notification } from "./notifications.js";
+import type { RemotePort, Notification } from "./fdb.js";
 import { TUNNEL_TYPES } from "../../model/objects.js";
 import type { Ip } from "../../model/values.js";
 import { check, ip, mac, optional, usable, uuid } from "../../neutron/decode/check.js";
 import { LARGEST_TUNNEL_ID } from "../../neutron/decode/network.js";
 
 const dict = z.record(z.string(), z.unknown()).transform((fields): unknown[] => Object.entries(fields));
-const entry = z.tuple([mac, ip]).transform(([address, at]): FdbEntry => ({ mac: address, ip: at }));
+const entry = z.tuple([mac, ip]).transform(([address, at]): RemotePort => ({ mac: address, ip: at }));
 const entries = z.array(z.unknown());
 const tunnelType = z.enum(TUNNEL_TYPES);
 
@@ -26,22 +25,23 @@ const changedNetwork = z.tuple([uuid, dict]);
 const changedPeer = z.tuple([ip, z.object({ before: optional(entries), after: optional(entries) })]);
 const tunnel = z.object({ tunnel_ip: ip, tunnel_type: tunnelType });
 
-function isFlood(entry: FdbEntry): boolean {
+const readable = <T>(schema: z.ZodType<T>, items: readonly unknown[]): T[] => usable("an item", schema, items, []);
+
+function isFlood(entry: RemotePort): boolean {
   return entry.mac === "00:00:00:00:00:00";
 }
 
 function fdbNotifications(
   kind: "fdb-add" | "fdb-remove" | "fdb-table",
   args: z.infer<typeof fdb>,
-  own: Ip | undefined,
-  leftOut: LeftOut[],
+  own?: Ip,
 ): Notification[] {
-  return usable("a network", fdbNetwork, args.fdb_entries, leftOut).flatMap(([networkId, network]) => {
+  return readable(fdbNetwork, args.fdb_entries).flatMap(([networkId, network]) => {
     if (network === undefined) return [];
-    const peers = usable("a peer", fdbPeer, network.ports, leftOut)
+    const peers = readable(fdbPeer, network.ports)
       .filter(([peer]) => peer !== own)
       .map(([peer, listed]) => {
-        const all = usable("an entry", entry, listed, leftOut);
+        const all = readable(entry, listed);
         return { peer, floods: all.some(isFlood), entries: all.filter((each) => !isFlood(each)) };
       });
     // A whole table with nobody else in it still says something.
@@ -50,10 +50,10 @@ function fdbNotifications(
   });
 }
 
-function changeNotifications(args: z.infer<typeof fdbChange>, own: Ip | undefined, leftOut: LeftOut[]): Notification[] {
-  const read = (listed: readonly unknown[] = []): FdbEntry[] => usable("an entry", entry, listed, leftOut);
-  return usable("a network", changedNetwork, args.fdb_entries.chg_ip, leftOut).flatMap(([networkId, peers]) =>
-    usable("a peer", changedPeer, peers, leftOut)
+function changeNotifications(args: z.infer<typeof fdbChange>, own?: Ip): Notification[] {
+  const read = (listed: readonly unknown[] = []): RemotePort[] => readable(entry, listed);
+  return readable(changedNetwork, args.fdb_entries.chg_ip).flatMap(([networkId, peers]) =>
+    readable(changedPeer, peers)
       .filter(([peer]) => peer !== own)
       .map(([peer, { before, after }]): Notification => ({
         kind: "fdb-change",
@@ -65,38 +65,24 @@ function changeNotifications(args: z.infer<typeof fdbChange>, own: Ip | undefine
   );
 }
 
-function tunnelNotifications(
-  kind: "tunnel-update" | "tunnel-delete",
-  args: z.infer<typeof tunnel>,
-  own?: Ip,
-): Notification[] {
-  return args.tunnel_ip === own ? [] : [{ kind, type: args.tunnel_type, peer: args.tunnel_ip }];
-}
-
-/**
- * The notices in a cast, less what concerns the tunnel endpoint `own`, or why it cannot be read. An entry that cannot be
- * read is added to `leftOut`, and the others count.
- */
-export function decodeNotifications(
-  { method, via, args }: Message,
-  own?: Ip,
-  leftOut: LeftOut[] = [],
-): Notification[] | string {
+/** The changes in a cast, apart from those of the endpoint `own`, or why it cannot be read. A bad entry is skipped. */
+export function decodeNotifications({ method, via, args }: Message, own?: Ip): Notification[] | string {
   function read<T>(schema: z.ZodType<T>, convert: (value: T) => Notification[]): Notification[] | string {
     const checked = check(schema, args);
     return checked.kind === "found" ? convert(checked.value) : checked.reason;
   }
   switch (method) {
     case "add_fdb_entries":
-      return read(fdb, (value) => fdbNotifications(via === "host" ? "fdb-table" : "fdb-add", value, own, leftOut));
+      return read(fdb, (value) => fdbNotifications(via === "host" ? "fdb-table" : "fdb-add", value, own));
     case "remove_fdb_entries":
-      return read(fdb, (value) => fdbNotifications("fdb-remove", value, own, leftOut));
+      return read(fdb, (value) => fdbNotifications("fdb-remove", value, own));
     case "update_fdb_entries":
-      return read(fdbChange, (value) => changeNotifications(value, own, leftOut));
+      return read(fdbChange, (value) => changeNotifications(value, own));
     case "tunnel_update":
-      return read(tunnel, (value) => tunnelNotifications("tunnel-update", value, own));
-    case "tunnel_delete":
-      return read(tunnel, (value) => tunnelNotifications("tunnel-delete", value, own));
+    case "tunnel_delete": {
+      const kind = method === "tunnel_update" ? "tunnel-update" : "tunnel-delete";
+      return read(tunnel, ({ tunnel_ip: peer, tunnel_type: type }) => (peer === own ? [] : [{ kind, type, peer }]));
+    }
     default:
       return "the method is unknown";
   }

@@ -1,9 +1,8 @@
 // Which ports are behind which tunnel endpoint. What was found on br-tun stays until the server has replaced it.
 import type { TunnelSettings } from "../../config/settings.js";
 import { lastGood, type Resources } from "../../model/resources.js";
-import { EMPTY_FDB, tunnelKey, withoutPeers, withPeers, type Fdb, type TunnelPlan } from "./fdb.js";
+import { EMPTY_FDB, tunnelKey, withoutPeers, withPeers, type Fdb, type TunnelPlan, type Notification } from "./fdb.js";
 import { isTunnel, type LocalNetwork, type TunnelSegment } from "../../model/host.js";
-import type { Notification } from "./notifications.js";
 import type { Port, TunnelType } from "../../model/objects.js";
 import { renewed } from "../../model/same.js";
 import { familyOf, type Ip, type Uuid } from "../../model/values.js";
@@ -43,6 +42,13 @@ function applied(table: Fdb, notification: Notification): Fdb {
   }
 }
 
+/** Without l2population, each endpoint that the server announces gets every flood. */
+function appliedToMesh(table: Fdb, notification: Notification): Fdb {
+  return notification.kind === "tunnel-update"
+    ? new Map(table).set(notification.peer, FLOODED)
+    : applied(table, notification);
+}
+
 /** Tells by `tunnelKey` whether the server has a port of that network up on this host. */
 export function upOn(host: string, { ports }: Resources): (key: string) => boolean {
   let keys: Set<string> | undefined;
@@ -78,7 +84,7 @@ export class FdbCache {
   take(notification: Notification): boolean {
     const concerned = this.concernedBy(notification);
     for (const remote of concerned) {
-      remote.table = this.apply(remote, remote.table, notification);
+      remote.table = (this.settings.l2population ? applied : appliedToMesh)(remote.table, notification);
       remote.heard?.push(notification);
     }
     return concerned.length > 0;
@@ -102,11 +108,7 @@ export class FdbCache {
     if (mesh === undefined) return;
     const heard: Notification[] = (mesh.heard = []);
     const table: Fdb = new Map((await tunnelSync()).map((peer) => [peer, FLOODED]));
-    if (mesh.heard === heard)
-      this.commit(
-        mesh,
-        heard.reduce((so, notification) => this.apply(mesh, so, notification), table),
-      );
+    if (mesh.heard === heard) this.commit(mesh, heard.reduce(appliedToMesh, table));
   }
 
   get needsTables(): boolean {
@@ -186,11 +188,6 @@ export class FdbCache {
     const all = [...this.remotes.values()];
     if (notification.kind === "fdb-change") return all.filter(({ networkId }) => networkId === notification.networkId);
     return notification.kind === "tunnel-delete" ? all.filter(({ type }) => type === notification.type) : [];
-  }
-
-  private apply(remote: Remote, table: Fdb, notification: Notification): Fdb {
-    const joins = notification.kind === "tunnel-update" && remote === this.meshes.get(notification.type);
-    return joins ? new Map(table).set(notification.peer, FLOODED) : applied(table, notification);
   }
 
   private commit(remote: Remote, table: Fdb): void {

@@ -1,6 +1,6 @@
 // l2population sends no empty table, and its call succeeds even when it has failed to send one. So before an entry is
 // removed for being absent, the network's ports are pulled to confirm that.
-import { EMPTY_FDB, withPeers, type Endpoint, type Fdb } from "./fdb.js";
+import { EMPTY_FDB, withPeers, type Fdb, type FdbPeer } from "./fdb.js";
 import type { Port } from "../../model/objects.js";
 import type { Ip, Mac } from "../../model/values.js";
 import { activeBinding, isDistributed, isSwitched } from "../../model/decision.js";
@@ -36,7 +36,7 @@ function hostsOf(port: Port): string[] {
 }
 
 /** What l2population would say of these ports, given the other hosts' addresses. */
-export function peersOf(ports: readonly Port[], endpoints: ReadonlyMap<string, Ip>): (Endpoint & { peer: Ip })[] {
+export function peersOf(ports: readonly Port[], endpoints: ReadonlyMap<string, Ip>): FdbPeer[] {
   return ports.flatMap((port) => {
     // A router's MAC may be on several hosts, and a migrating guest's is about to move. Flooding finds both.
     const settled = !port.deviceOwner.startsWith("network:") && activeBinding(port)?.migratingTo === undefined;

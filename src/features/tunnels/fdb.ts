@@ -1,9 +1,8 @@
-// One tunnel network's forwarding database, and what l2population's notices do to it.
+// One tunnel network's forwarding database, and what l2population's messages do to it.
 import type { TunnelSegment } from "../../model/host.js";
 import type { TunnelType } from "../../model/objects.js";
-import type { FdbPeer } from "./notifications.js";
 import { renewed } from "../../model/same.js";
-import type { Ip, Mac } from "../../model/values.js";
+import type { Ip, Mac, Uuid } from "../../model/values.js";
 
 export interface RemotePort {
   readonly mac: Mac;
@@ -16,7 +15,30 @@ export interface Endpoint {
   readonly entries: readonly RemotePort[];
 }
 
+/** What l2population says of one network at one tunnel endpoint. */
+export type FdbPeer = Endpoint & { readonly peer: Ip };
+
 export type Fdb = ReadonlyMap<Ip, Endpoint>;
+
+interface FdbNetwork {
+  readonly networkId: Uuid;
+  readonly type: TunnelType;
+  readonly segmentationId: number;
+  readonly peers: readonly FdbPeer[];
+}
+
+/** What the server announces about tunnel endpoints and the ports behind them. */
+export type Notification =
+  /** `fdb-table` is an addition that came to this host alone: the network's whole table. */
+  | ({ readonly kind: "fdb-add" | "fdb-remove" | "fdb-table" } & FdbNetwork)
+  | {
+      readonly kind: "fdb-change";
+      readonly networkId: Uuid;
+      readonly peer: Ip;
+      readonly before: readonly RemotePort[];
+      readonly after: readonly RemotePort[];
+    }
+  | { readonly kind: "tunnel-update" | "tunnel-delete"; readonly type: TunnelType; readonly peer: Ip };
 
 /** What the tunnels of this host should be. */
 export interface TunnelPlan {
@@ -42,10 +64,8 @@ function put(table: Map<Ip, Endpoint>, peer: Ip, endpoint: Endpoint): void {
   else table.delete(peer);
 }
 
-type Announced = Endpoint & { readonly peer: Ip };
-
 /** The server lists a migrating port at both of its hosts. An entry for the wrong one would lose its packets. */
-function withoutAmbiguous(peers: readonly Announced[]): Announced[] {
+function withoutAmbiguous(peers: readonly FdbPeer[]): FdbPeer[] {
   const lastAt = new Map(peers.flatMap(({ peer, entries }) => entries.map(({ mac }) => [mac, peer] as const)));
   const twice = new Set(
     peers.flatMap(({ peer, entries }) => entries.flatMap(({ mac }) => (lastAt.get(mac) === peer ? [] : mac))),
@@ -54,7 +74,7 @@ function withoutAmbiguous(peers: readonly Announced[]): Announced[] {
 }
 
 /** A MAC or an address is in one place, so announcing it at a peer takes it from wherever it was. */
-export function withPeers(table: Fdb, announced: readonly Announced[]): Fdb {
+export function withPeers(table: Fdb, announced: readonly FdbPeer[]): Fdb {
   const peers = withoutAmbiguous(announced);
   const homes = new Map(peers.flatMap(({ peer, entries }) => entries.map(({ mac }) => [mac, peer] as const)));
   const holders = new Set(peers.flatMap(({ entries }) => entries.map(({ ip }) => ip)));

@@ -13,15 +13,27 @@ import {
   set,
   setVlan,
   TURN_ARP_AROUND,
+  learnFallback,
+  learnSource,
+  learnTunnel,
+  type Action,
 } from "../../ovs/openflow/actions.js";
-import { BROADCAST, EtherType, flowsFor, MULTICAST, UNICAST, type Flow } from "../../ovs/openflow/flow.js";
-import { compileTunnelLanLearning, compileTunnelLearning, FIND_TUNNEL_SENDER } from "./learning.js";
+import {
+  BROADCAST,
+  EtherType,
+  flowsFor,
+  MULTICAST,
+  UNICAST,
+  type Flow,
+  VLAN_PRESENT,
+  type Register,
+} from "../../ovs/openflow/flow.js";
 import { unknownSendersIn } from "../../pipeline/compile.js";
-import { macQuota } from "../../pipeline/learning.js";
+import { macQuota, attempt, compileOutcomes, KNOWN, NEW, NEW_SENDER, REST_SECONDS } from "../../pipeline/learning.js";
 import { needsLearning } from "../../pipeline/switching.js";
 import { flowSet, networkOwner, sharedOwner, type FlowSet } from "../../pipeline/flow-set.js";
 import { outerOfport, tunnelPatch } from "../../pipeline/patches.js";
-import { Int, Location, Reg, Tun } from "../../pipeline/tables.js";
+import { Int, Location, Reg, Tun, Attempt } from "../../pipeline/tables.js";
 import { tunnelPortsOn, unusedTunnelPorts } from "./rows.js";
 
 interface TunnelLan {
@@ -32,6 +44,28 @@ interface TunnelLan {
 
 const ARP_REPLY = 2;
 const SWITCHING = "switch between br-int and the tunnels";
+
+/** What br-tun learns sends the frame, and so cannot be looked up. A second learned flow records each source. */
+const FIND_TUNNEL_SENDER = resubmit(Tun.learnedSources);
+
+function compileTunnelLearning(bridge: string, patch: number): Flow[] {
+  const rest = learnFallback(Tun.learnedSources, REST_SECONDS, ["vlan"], Attempt.over, Reg.attempt);
+  return compileOutcomes(bridge, Tun.learn, rest, [output(patch)]);
+}
+
+/** MAC learning on br-tun has the same quota as on br-int. */
+function compileTunnelLanLearning({ bridge, localVlan }: TunnelLan, quota: number, patch: number): Flow[] {
+  const learn = (limit?: number, result?: Register): Action[] => [
+    // An account of its own, since the switch walks over all flows of a cookie to count those of one table.
+    learnSource(Tun.learnedSources, { account: VLAN_PRESENT | localVlan, limit, result }, Reg.location),
+    learnTunnel(Tun.unicast, { account: localVlan, limit }),
+  ];
+  const inLan = { dl_vlan: localVlan };
+  return [
+    flowsFor(bridge, NEW)(Tun.learn, 4, { ...inLan, ...NEW_SENDER }, attempt(Tun.learn, ...learn(quota, Reg.attempt))),
+    flowsFor(bridge, KNOWN)(Tun.learn, 2, inLan, [...learn(), output(patch)]),
+  ];
+}
 
 function compileEntry(bridge: string, patch: number, distributed: boolean): Flow[] {
   if (!distributed) return [flowsFor(bridge, SWITCHING)(Tun.entry, 1, { in_port: patch }, [resubmit(Tun.fromPatch)])];
@@ -154,14 +188,7 @@ export function tunnelFlowSets(host: Host, tunnels: TunnelSettings, plan: Tunnel
     floodTo.sort((a, b) => a - b);
     sets.push(
       flowSet(networkOwner(network, "/uplink"), compileNetwork, lan, floodTo, settings.distributedRouting),
-      flowSet(
-        networkOwner(network, "/uplink/learning"),
-        compileTunnelLanLearning,
-        bridge,
-        localVlan,
-        macQuota(host),
-        patch,
-      ),
+      flowSet(networkOwner(network, "/uplink/learning"), compileTunnelLanLearning, lan, macQuota(host), patch),
     );
   }
   return sets;

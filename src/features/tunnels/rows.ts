@@ -30,10 +30,7 @@ export function tunnelPortsOn(bridge: BridgeRow | undefined): TunnelPort[] {
 }
 
 export function tunnelName(type: TunnelType, peer: Ip): string {
-  if (familyOf(peer) === 4)
-    return `${type}-${bytesOf(peer)
-      .map((byte) => byte.toString(16).padStart(2, "0"))
-      .join("")}`;
+  if (familyOf(peer) === 4) return `${type}-${Buffer.from(bytesOf(peer)).toString("hex")}`;
   const bits = [...createHash("sha1").update(peer).digest()].map((byte) => byte.toString(2).padStart(8, "0")).join("");
   return `${type}-${bits.replace(/.{5}/g, (group) => BASE32.charAt(parseInt(group, 2)))}`.slice(0, 15);
 }

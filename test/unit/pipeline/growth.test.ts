@@ -8,6 +8,7 @@ import { Desired } from "../../../src/pipeline/desired.js";
 import { compileWithFirewall } from "../support/features.js";
 import { uuid } from "../support/objects.js";
 import { settingsWith } from "../support/settings.js";
+import { EMPTY } from "../simulation/switch.js";
 
 const settings = settingsWith();
 const [GROUP, NETWORK] = [uuid(0xc0000), uuid(0xa0000)];
@@ -43,15 +44,7 @@ function hostWith(ports: number, rules: number, members: number): Host {
   const member = (n: number): Member => ({ cidr: `${address(n)}/32` as Cidr });
   return {
     settings,
-    view: {
-      datapathTypes: [],
-      ifaceTypes: [],
-      managers: [],
-      otherConfig: {},
-      bridges: new Map(),
-      qos: new Map(),
-      queues: new Map(),
-    },
+    view: EMPTY,
     resources: {
       ports: new Map(),
       networks: new Map(),

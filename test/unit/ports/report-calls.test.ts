@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { shareOut } from "../../../src/ports/report-calls.js";
+import { shareOut } from "../../../src/ports/up-reporter.js";
 import type { PortConfig } from "../../../src/model/host.js";
 
 /** `vxlan1` is a port of the first VXLAN network, `vlan2` one of the second VLAN. */

@@ -4,7 +4,7 @@ import { MemorySwitch } from "../../../src/dataplane/memory/switch.js";
 import type { PortRow, RowChange, SwitchView } from "../../../src/model/switch.js";
 import type { DumpedFlow } from "../../../src/ovs/openflow/dump.js";
 
-const EMPTY: SwitchView = {
+export const EMPTY: SwitchView = {
   datapathTypes: [],
   ifaceTypes: [],
   otherConfig: {},

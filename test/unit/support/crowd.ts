@@ -9,6 +9,7 @@ import { compileWithFirewall } from "./features.js";
 import { NETWORK_ID, uuid, type PortSpec } from "./objects.js";
 import { portWith, vifWith } from "./plugs.js";
 import { settingsWith } from "./settings.js";
+import { EMPTY } from "../simulation/switch.js";
 
 export const times = <T>(count: number, make: (n: number) => T): T[] =>
   Array.from({ length: count }, (_, n) => make(n));
@@ -58,15 +59,7 @@ export class Crowd implements Resources {
   compile(ports: readonly PortConfig[]): Desired {
     const host: Host = {
       settings: this.settings,
-      view: {
-        datapathTypes: [],
-        ifaceTypes: [],
-        managers: [],
-        otherConfig: {},
-        bridges: new Map(),
-        qos: new Map(),
-        queues: new Map(),
-      },
+      view: EMPTY,
       resources: this,
       networks: [{ networkId: NETWORK_ID, segment: { type: "local" }, localVlan: 1, ports }],
     };
