@@ -6,6 +6,8 @@ import { join } from "node:path";
 
 const [PASS, DATAPLANE, AGENT] = ["agent/reconciler", "dataplane/dataplane", "agent/agent"];
 
+const GUARD = ", guard: guardOf(vif)";
+
 const REMOVALS: Record<string, [file: string, code: string, instead?: string]> = {
   "probe first": [PASS, "if (!this.probed) return {", "if (false) return {"],
   "refuse an old switch": [PASS, "await refuseOldSwitch(sw.vswitchd)"],
@@ -39,6 +41,17 @@ const REMOVALS: Record<string, [file: string, code: string, instead?: string]> =
   "confirm that packets enter the pipeline": ["dataplane/bridge", " && this.bypass === undefined;\n  }", ";\n  }"],
   "install all after a time-out": ["dataplane/bridge", "this.invalidate();\n        throw error;", "throw error;"],
   "secure a bridge before its controller": ["pipeline/bridge-rows", "change.edit.failMode === undefined", "true"],
+  "secure a standalone bridge after its flows": [PASS, "await setup.secureBridges();"],
+  "wait for every bridge before a local VLAN's release": [
+    DATAPLANE,
+    "if (!bridges.every(({ inStep }) => inStep)) return;",
+  ],
+  "guard a port's tag": ["pipeline/port-rows", GUARD],
+  "guard a port's mark and report record": ["ports/rows", GUARD],
+  "guard a port's bandwidth limit": ["features/qos/rows", GUARD],
+  "guard a port's meter ids": ["features/qos/meters", GUARD],
+  "guard a trunk's record on its guest": ["features/trunks/rows", ", guard: guardOf(guest)"],
+  "guard a transaction in ovsdb-server": ["ovs/ovsdb/changes", "this.guard(change.guard)", "{}"],
   "join patch ports after the flows": [
     "dataplane/bridge-setup",
     "missingPatchChanges(settings, writer.view));",

@@ -7,9 +7,11 @@ import { readFlow } from "../../../src/dataplane/memory/flows.js";
 import { SwitchError } from "../../../src/ovs/openflow/errors.js";
 import { FakeTimers } from "../support/fake-timers.js";
 import { qosPolicy, rule, uuid } from "../support/objects.js";
-import { EVERY_FEATURE, LIMITS, POLICY, prepareFeatures } from "./hosts.js";
+import { bootTrunk, EVERY_FEATURE, LIMITS, PARENT, POLICY, prepareFeatures } from "./hosts.js";
 import { expectProbeFirst, flowsOf, isMarked, isWired } from "./promises.js";
 import { GROUPS, NETWORKS, PEERS, settingsOf, Site, tapOf } from "./site.js";
+import { guardOf, vifOf } from "../../../src/model/vif.js";
+import { compileChanges } from "../../../src/ovs/ovsdb/changes.js";
 
 const [OLD, NEW, FAR] = [uuid(1), uuid(2), uuid(0x21)];
 const [VXLAN, VLAN, OTHER_VXLAN] = NETWORKS;
@@ -18,7 +20,7 @@ const LEARNED = "cookie=0x686f6c646c650001";
 describe("the safeguards of the reconcile pass", () => {
   let clock: FakeTimers, site: Site, broken: Set<string>, calls: { method: string; args: unknown[] }[];
 
-  const rowOf = (id: Uuid) => site.sw.ports().find(({ name }) => name === tapOf(id))!;
+  const rowOf = (id: Uuid) => [...site.sw.view.bridges.values()].flatMap(({ ports }) => ports.get(tapOf(id)) ?? [])[0]!;
   const tagOf = (id: Uuid) => rowOf(id)?.tag ?? 4095;
   const hasFlow = (text: string | RegExp) => flowsOf(site.sw).some((flow) => flow.match(text));
   const phase = () => site.process.agent.phase;
@@ -152,6 +154,15 @@ describe("the safeguards of the reconcile pass", () => {
       await running();
     });
 
+    guards("secure a standalone bridge that has a controller, once it has its flows", async () => {
+      const integration = () => site.sw.view.bridges.get("br-int")!;
+      const addController = { target: "tcp:127.0.0.1:6633", inactivityProbeMs: 10_000 };
+      transact({ kind: "edit-bridge", bridge: integration().uuid, edit: { failMode: "standalone", addController } });
+      never("br-int was secure without flows", () => integration().failMode === "secure" && !hasFlow("br-int table=0"));
+      await running();
+      expect(integration().failMode).to.equal("secure");
+    });
+
     guards("write br-int's flows last, and join a bridge only when both have theirs", async () => {
       const isFilled = (bridge: string) => site.sw.flows(bridge).size > 2;
       const isJoined = () => site.sw.ports().some(({ interfaces }) => interfaces[0]!.options.peer === "patch-int");
@@ -277,7 +288,97 @@ describe("the safeguards of the reconcile pass", () => {
     });
   });
 
+  describe("when an interface gets another iface-id just before a write", () => {
+    const deviceOf = (id: Uuid) => rowOf(id).interfaces[0]!;
+    const isTaken = (id: Uuid) => deviceOf(id).externalIds["iface-id"] === FAR;
+
+    /** The server does not know the port that takes the interface, so none of these writes is right for it. */
+    async function race(id: Uuid, column: string, cause: () => void, isWritten: () => unknown): Promise<void> {
+      const { onCall } = site.weather;
+      site.weather.onCall = (method, args) => {
+        onCall!(method, args);
+        if (method !== "apply" || !JSON.stringify(args[0]).includes(column) || isTaken(id)) return;
+        transact({ kind: "edit-interface", interface: deviceOf(id).uuid, edit: { externalIds: { "iface-id": FAR } } });
+      };
+      cause();
+      never("the write reached another port", () => isTaken(id) && isWritten());
+      await advance();
+      expect(isTaken(id)).to.equal(true);
+    }
+
+    async function raceQos(column: string, isWritten: () => unknown): Promise<void> {
+      site.settings = settingsOf(EVERY_FEATURE);
+      prepareFeatures(site);
+      site.server.put(qosPolicy(POLICY, { ...LIMITS, QosBandwidthLimitRule: { direction: "egress", max_kbps: 5000 } }));
+      await running();
+      await race(NEW, column, () => boot(NEW, VLAN, { fields: { qos_policy_id: POLICY } }), isWritten);
+    }
+
+    guards("give it no tag", async () => {
+      await running();
+      const removeTag = () => transact({ kind: "edit-port", port: rowOf(OLD).uuid, edit: { tag: 4095 } });
+      await race(OLD, `"tag":${tagOf(OLD)}`, removeTag, () => tagOf(OLD) !== 4095);
+    });
+
+    guards("give it no mark", async () => {
+      await running();
+      await race(
+        NEW,
+        '"holdfast-installed":"true"',
+        () => boot(NEW),
+        () => isMarked(site, NEW),
+      );
+    });
+
+    guards("give it no record of the trunk", async () => {
+      site.settings = settingsOf("");
+      await running();
+      await race(
+        PARENT,
+        "trunk_id",
+        () => bootTrunk(site),
+        () => deviceOf(PARENT).externalIds.trunk_id,
+      );
+    });
+
+    guards("have ovsdb-server check the iface-id and the ofport before it writes", async () => {
+      await running();
+      const guard = guardOf(vifOf(rowOf(OLD))!);
+      const operations = compileChanges([{ kind: "edit-port", port: rowOf(OLD).uuid, edit: { tag: 7 }, guard }]);
+      const check = operations.findIndex(({ op, table }) => op === "wait" && table === "Interface");
+      expect(check).to.be.within(
+        0,
+        operations.findIndex(({ op }) => op === "update"),
+      );
+      expect(JSON.stringify(operations[check]))
+        .to.include(`["iface-id","${OLD}"]`)
+        .and.include(`["ofport","==",${guard.ofport}]`);
+    });
+
+    guards("give it no bandwidth limit", () => raceQos("ingressPolicingRate", () => deviceOf(NEW).ingressPolicingRate));
+
+    guards("give it no meter", () =>
+      raceQos("pps_", () => Object.keys(rowOf(NEW).otherConfig).join().includes("pps_")),
+    );
+  });
+
   describe("when something goes", () => {
+    guards("give a local VLAN to no other network while a bridge may still have its flows", async () => {
+      await running(VXLAN);
+      const used = tagOf(OLD);
+      // After a restart the lowest free number is the next to be given out.
+      site.process.kill();
+      site.start();
+      await advance();
+      site.sw.hangUp("br-tun");
+      site.unplug(OLD);
+      await advance();
+      boot(NEW, VLAN);
+      await advance();
+      expect(hasFlow(`br-tun table=4,.*tun_id=1001`)).to.equal(true);
+      expect(tagOf(NEW)).not.to.be.oneOf([used, 4095]);
+    });
+
     guards("withdraw a refused port's mark and seal it, before its flows go", async () => {
       await running();
       const { ofport } = rowOf(OLD).interfaces[0]!;

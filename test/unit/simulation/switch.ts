@@ -16,6 +16,7 @@ export const EMPTY: SwitchView = {
 
 export class SimulatedSwitch extends MemorySwitch {
   running = true;
+  private readonly silent = new Set<string>();
   readonly writes = new EventEmitter<{ written: []; call: [] }>();
 
   constructor(view = EMPTY) {
@@ -42,6 +43,12 @@ export class SimulatedSwitch extends MemorySwitch {
     this.emit("rows", [], this.view);
   }
 
+  /** The bridge keeps its flows, but the agent loses its connection to it. */
+  hangUp(bridge: string): void {
+    this.silent.add(bridge);
+    this.emit("rows", [], this.view);
+  }
+
   override bundle(bridge: string, lines: readonly string[]): void {
     super.bundle(bridge, lines);
     this.writes.emit("written");
@@ -54,6 +61,6 @@ export class SimulatedSwitch extends MemorySwitch {
   }
 
   protected override answers(bridge: string): boolean {
-    return this.running && super.answers(bridge);
+    return this.running && !this.silent.has(bridge) && super.answers(bridge);
   }
 }
