@@ -9,7 +9,6 @@ import { bridgeNames } from "../pipeline/bridge-rows.js";
 import { pause } from "../util/backoff.js";
 import { Retryable } from "../util/errors.js";
 import { Agent } from "./agent.js";
-import type { Hold } from "./hold.js";
 import type { ThisHost } from "./reconciler.js";
 import type { Snapshot } from "./snapshot.js";
 import { usesMeters } from "./feature.js";
@@ -17,14 +16,12 @@ import { usesMeters } from "./feature.js";
 const TIMEOUT_MS = 120_000;
 const LOOK_EVERY_MS = 5;
 
-export interface DryRun {
+export interface DryRun extends Omit<NonNullable<Agent["outcome"]>, "failure"> {
   /** The switch as the agent has left it. */
   readonly memory: MemorySwitch;
   readonly snapshot: Snapshot;
   /** In the order of the writes. `before` is the view that a row change refers to. */
   readonly changes: readonly ({ row: RowChange; before: SwitchView } | { meter: MeterChange })[];
-  readonly hold: Hold | undefined;
-  readonly notes: readonly string[];
 }
 
 const nothing = (): Promise<void> => Promise.resolve();

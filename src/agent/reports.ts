@@ -30,7 +30,7 @@ export class Reports {
     };
     const out = new Map<string, number>();
     this.up = new UpReporter(inputs, tasks.schedule(JOB, wake, out), () => this.task.wake());
-    this.down = new DownReporter(inputs.settings, inputs.log, inputs.ports, inputs.view);
+    this.down = new DownReporter(inputs);
     this.downRetries = tasks.schedule(JOB, wake, out);
     this.task = tasks.report(JOB, async (api) => {
       const running = managers();

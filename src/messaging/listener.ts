@@ -19,13 +19,10 @@ export const REBIND_INTERVAL_MS = 300_000;
 /** Followed by the nonce. No endpoint has such a method, so any other reader would just drop it. */
 const MARKER = "holdfast_marker_";
 
-interface Route {
-  readonly topic: string;
-  readonly via: Message["via"];
+interface Route extends Pick<Message, "topic" | "via">, Pick<Subscription, "forMs"> {
   readonly exchange: string;
   readonly key: string;
   readonly queue: string;
-  readonly forMs: number | undefined;
 }
 
 /** Remembers at least the last `size` ids, and at most twice as many. */

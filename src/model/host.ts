@@ -1,7 +1,7 @@
 // The host as it should be: all that the pipeline compiles.
 import type { Settings } from "../config/settings.js";
 import type { Resources, LeftOut } from "./resources.js";
-import type { AddressPair, FixedIp, Segment, TunnelType } from "./objects.js";
+import type { Port, Segment, TunnelType } from "./objects.js";
 import { remembered } from "./same.js";
 import type { Curtailed } from "./filter-limits.js";
 import type { SwitchView } from "./switch.js";
@@ -27,18 +27,13 @@ export type Role =
   | "standby";
 
 /** All that one port's flows depend on, apart from its network's local VLAN. */
-export interface PortConfig {
+export interface PortConfig extends Pick<Port, "networkId" | "deviceOwner" | "mac" | "fixedIps" | "addressPairs"> {
   readonly portId: Uuid;
   /** `NO_DEVICE` on the target of a migration, until the hypervisor has made the tap. */
   readonly ofport: number;
   readonly version?: string;
   readonly role: Role;
-  readonly networkId: Uuid;
   readonly segment: LocalSegment;
-  readonly deviceOwner: string;
-  readonly mac: Mac;
-  readonly fixedIps: readonly FixedIp[];
-  readonly addressPairs: readonly AddressPair[];
   readonly protection: Protection;
   /** Empty unless it is filtered. */
   readonly groupIds: readonly Uuid[];

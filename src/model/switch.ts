@@ -2,8 +2,14 @@
 
 export type StringMap = Readonly<Record<string, string>>;
 
-export interface InterfaceRow {
+/** What the rows of most tables have. A Queue row has no more. */
+interface Row {
   readonly uuid: string;
+  readonly otherConfig: StringMap;
+  readonly externalIds: StringMap;
+}
+
+export interface InterfaceRow extends Row {
   readonly name: string;
   readonly type: string;
   /** Absent until ovs-vswitchd has opened the device, and when it could not. */
@@ -11,20 +17,15 @@ export interface InterfaceRow {
   /** Why ovs-vswitchd could not open the device. */
   readonly error?: string;
   readonly options: StringMap;
-  readonly otherConfig: StringMap;
-  readonly externalIds: StringMap;
   readonly ingressPolicingRate: number;
   readonly ingressPolicingBurst: number;
 }
 
-export interface PortRow {
-  readonly uuid: string;
+export interface PortRow extends Row {
   readonly name: string;
   readonly tag?: number;
   readonly trunks: readonly number[];
   readonly vlanMode?: string;
-  readonly otherConfig: StringMap;
-  readonly externalIds: StringMap;
   /** The uuid of its QoS row. */
   readonly qos?: string;
   /** More than one for a bond. */
@@ -36,27 +37,18 @@ interface ControllerRow {
   readonly target: string;
 }
 
-export interface BridgeRow {
-  readonly uuid: string;
+export interface BridgeRow extends Row {
   readonly name: string;
   readonly failMode?: string;
   readonly datapathType: string;
   readonly protocols: readonly string[];
   readonly mcastSnooping: boolean;
-  readonly otherConfig: StringMap;
-  readonly externalIds: StringMap;
   readonly controllers: readonly ControllerRow[];
   /** By name. */
   readonly ports: ReadonlyMap<string, PortRow>;
 }
 
-interface QueueRow {
-  readonly uuid: string;
-  readonly otherConfig: StringMap;
-  readonly externalIds: StringMap;
-}
-
-export interface QosRow extends QueueRow {
+export interface QosRow extends Row {
   readonly type: string;
   /** The uuid of each queue's row, by queue number. */
   readonly queues: ReadonlyMap<number, string>;
@@ -73,36 +65,45 @@ export interface SwitchView {
   readonly bridges: ReadonlyMap<string, BridgeRow>;
   /** By uuid. */
   readonly qos: ReadonlyMap<string, QosRow>;
-  readonly queues: ReadonlyMap<string, QueueRow>;
+  readonly queues: ReadonlyMap<string, Row>;
 }
 
 /** Keys to set in a map column, or with `null` to remove. Other keys stay. */
 export type MapEdit = Readonly<Record<string, string | null>>;
 
-export interface BridgeEdit {
+/** The part of an edit that would change the column, if any would. What is right is never written. */
+export function differing(column: StringMap, edit: MapEdit): MapEdit | undefined {
+  let changes: Record<string, string | null> | undefined;
+  for (const key in edit) {
+    const value = edit[key] ?? null;
+    if ((column[key] ?? null) !== value) (changes ??= {})[key] = value;
+  }
+  return changes;
+}
+
+interface RowEdit {
+  readonly otherConfig?: MapEdit;
+  readonly externalIds?: MapEdit;
+}
+
+export interface BridgeEdit extends RowEdit {
   readonly failMode?: string;
   readonly datapathType?: string;
   readonly addProtocols?: readonly string[];
   readonly mcastSnooping?: boolean;
-  readonly otherConfig?: MapEdit;
-  readonly externalIds?: MapEdit;
   /** Adds an out-of-band Controller row. */
   readonly addController?: { readonly target: string; readonly inactivityProbeMs: number };
 }
 
-export interface PortEdit {
+export interface PortEdit extends RowEdit {
   readonly tag?: number | null;
   readonly trunks?: readonly number[];
   readonly vlanMode?: string | null;
-  readonly otherConfig?: MapEdit;
-  readonly externalIds?: MapEdit;
 }
 
-export interface InterfaceEdit {
+export interface InterfaceEdit extends RowEdit {
   readonly type?: string;
   readonly options?: MapEdit;
-  readonly otherConfig?: MapEdit;
-  readonly externalIds?: MapEdit;
   readonly ingressPolicingRate?: number;
   readonly ingressPolicingBurst?: number;
 }
@@ -114,11 +115,9 @@ export interface Guard {
   readonly externalIds: MapEdit;
 }
 
-export interface QueueSpec {
+export interface QueueSpec extends Omit<Row, "uuid"> {
   /** Absent for a row that is still to be made. */
   readonly uuid?: string;
-  readonly otherConfig: StringMap;
-  readonly externalIds: StringMap;
 }
 
 export interface QosSpec extends QueueSpec {

@@ -13,8 +13,8 @@ import { Objects, type ObjectType } from "./versions.js";
 /** Keys are ANDed, and the values of each are ORed. */
 export type Filter = Readonly<Record<string, readonly string[]>>;
 
-/** Asks for the server's own version of a type, which has the fields that are newer than holdfast's version. */
-type OwnVersion = { readonly name: string; readonly version: null };
+/** A version of null asks for the server's own, which has the fields that are newer than holdfast's version. */
+type Pulled = { readonly name: string; readonly version: string | null };
 
 export interface DeviceUpdate {
   readonly up: readonly Uuid[];
@@ -84,18 +84,10 @@ export class NeutronApi {
   }
 
   /** With `onOverdue`, a reply is still taken after `rpc_response_timeout`. */
-  async pullObjects(
-    type: ObjectType | OwnVersion,
-    filter: Filter,
-    onOverdue?: () => void,
-  ): Promise<readonly Primitive[]> {
+  async pullObjects({ name, version }: Pulled, filter: Filter, onOverdue?: () => void): Promise<readonly Primitive[]> {
     // The server takes some empty lists for no filter at all, and sends every object in the cloud.
     if (Object.values(filter).some((values) => values.length === 0)) return [];
-    return this.call(
-      bulkPull,
-      { resource_type: type.name, version: type.version, filter_kwargs: filter },
-      { onOverdue },
-    );
+    return this.call(bulkPull, { resource_type: name, version, filter_kwargs: filter }, { onOverdue });
   }
 
   /** Like `pullObjects`, but in the server's own version and without child objects: a quarter of the bytes. */

@@ -1,9 +1,15 @@
 // The rows of the bridges and their patch ports. What is already right is never written.
 import type { HostSettings } from "../model/host.js";
-import type { BridgeEdit, BridgeRow, MapEdit, RowChange, SwitchView } from "../model/switch.js";
+import {
+  type BridgeEdit,
+  type BridgeRow,
+  type MapEdit,
+  type RowChange,
+  type SwitchView,
+  differing,
+} from "../model/switch.js";
 import { familyOf } from "../model/values.js";
 import { patchesOf } from "./patches.js";
-import { differing, isEmpty } from "./row-edits.js";
 
 const NEEDED_PROTOCOLS = ["OpenFlow10", "OpenFlow13", "OpenFlow14"];
 const ALL_PROTOCOLS = [...NEEDED_PROTOCOLS, "OpenFlow11", "OpenFlow12", "OpenFlow15"];
@@ -11,6 +17,8 @@ const ALL_PROTOCOLS = [...NEEDED_PROTOCOLS, "OpenFlow11", "OpenFlow12", "OpenFlo
 const NO_PEER = "nonexistent-peer";
 const NO_UNREGISTERED = "mcast-snooping-disable-flood-unregistered";
 const FLOOD = "mcast-snooping-flood";
+
+const isEmpty = (edit: object): boolean => Object.values(edit).every((value) => value === undefined);
 
 /** br-int comes last: the others must be ready for a network before it sends them one. */
 export function bridgeNames(settings: HostSettings): string[] {

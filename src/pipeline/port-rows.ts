@@ -1,9 +1,8 @@
 // The Port row of a Neutron port, which decides what NORMAL floods to it.
 import type { VlanMapping } from "../model/host.js";
 import { remembered } from "../model/same.js";
-import type { MapEdit, PortRow, RowChange } from "../model/switch.js";
+import { type MapEdit, type PortRow, type RowChange, differing } from "../model/switch.js";
 import { DEAD_VLAN, guardOf, type Vif } from "../model/vif.js";
-import { differing } from "./row-edits.js";
 
 /** What the Python agent reads its local VLANs back from. */
 const recordOf = remembered(({ networkId, segment, localVlan }: VlanMapping): MapEdit => ({

@@ -1,15 +1,14 @@
 // Finds the ports that the server must be told are down: those that have left br-int, and those that cannot be wired.
 import { activeBinding, isDistributed, isSwitched, statusOn } from "../model/decision.js";
-import type { HostSettings } from "../model/host.js";
 import type { Port } from "../model/objects.js";
 import { lastGood } from "../model/resources.js";
-import type { BridgeRow, RowChange, SwitchView } from "../model/switch.js";
+import type { BridgeRow, RowChange } from "../model/switch.js";
 import type { Uuid } from "../model/values.js";
 import { Key, portIdsOf, vifsOn } from "../model/vif.js";
-import type { Log } from "../util/log.js";
-import type { LocalPort, PortTable } from "./port-table.js";
+import type { LocalPort } from "./port-table.js";
 import type { PortState } from "./state.js";
 import { StatusQueue } from "./status-queue.js";
+import type { ReporterInputs } from "./up-reporter.js";
 
 /** The port has no flows, and not merely because the server has yet to describe it. */
 function isTurnedAway({ config, blocker }: PortState): boolean {
@@ -24,13 +23,8 @@ export class DownReporter {
   /** For a port that is plugged but not wired: the revision at which it was queued. */
   private readonly queuedAt = new WeakMap<LocalPort, number>();
 
-  constructor(
-    private readonly settings: HostSettings,
-    log: Log,
-    private readonly ports: PortTable,
-    private readonly view: () => SwitchView | undefined,
-  ) {
-    this.queue = new StatusQueue(log, {
+  constructor(private readonly inputs: Omit<ReporterInputs, "cache">) {
+    this.queue = new StatusQueue(inputs.log, {
       describe: (id) => `reporting port ${id} down`,
       plugged: () => this.present,
       judge: () => {
@@ -64,9 +58,9 @@ export class DownReporter {
 
   /** Guests that are cut off but ACTIVE go first. They are few, and a long queue of unplugged ports must not hide them. */
   queueUnwired(): void {
-    for (const local of this.ports.all) {
+    for (const local of this.inputs.ports.all) {
       const port = isTurnedAway(local.state) ? lastGood(local.state.answer) : undefined;
-      if (!port || this.queuedAt.get(local) === port.revision || statusOn(this.settings.host, port) !== "ACTIVE")
+      if (!port || this.queuedAt.get(local) === port.revision || statusOn(this.inputs.settings.host, port) !== "ACTIVE")
         continue;
       this.queuedAt.set(local, port.revision);
       this.queue.add(port.id, { urgent: true });
@@ -75,16 +69,16 @@ export class DownReporter {
 
   /** The ports that are wired or may be at any moment, and those that are on another bridge. */
   private served(): Set<Uuid> {
-    const others = [...(this.view()?.bridges.values() ?? [])].filter(
-      ({ name }) => name !== this.settings.bridges.integration,
+    const others = [...(this.inputs.view()?.bridges.values() ?? [])].filter(
+      ({ name }) => name !== this.inputs.settings.bridges.integration,
     );
-    const own = this.ports.states.flatMap((port) => (isTurnedAway(port) ? [] : port.vif));
+    const own = this.inputs.ports.states.flatMap((port) => (isTurnedAway(port) ? [] : port.vif));
     return portIdsOf([...own, ...others.flatMap(vifsOn)]);
   }
 
   private isUpHere(port: Port): boolean {
     const binding = activeBinding(port);
     const ours = isDistributed(port) || (binding !== undefined && isSwitched(binding));
-    return ours && (statusOn(this.settings.host, port) ?? "DOWN") !== "DOWN";
+    return ours && (statusOn(this.inputs.settings.host, port) ?? "DOWN") !== "DOWN";
   }
 }

@@ -4,13 +4,12 @@ import type { Context, Feature, Manager } from "../../agent/feature.js";
 import type { ServerTask } from "../../agent/server-tasks.js";
 import type { Host } from "../../model/host.js";
 import { lastGood } from "../../model/resources.js";
-import type { RowChange } from "../../model/switch.js";
+import { type RowChange, differing } from "../../model/switch.js";
 import type { Uuid } from "../../model/values.js";
 import { vifsOn } from "../../model/vif.js";
 import type { NeutronReader } from "../../neutron/api.js";
 import { RECHECK_MS } from "../../neutron/cache/resource-cache.js";
 import type { Contribution } from "../../pipeline/contribution.js";
-import { differing } from "../../pipeline/row-edits.js";
 import type { RetrySchedule } from "../../tasks/retry-schedule.js";
 import { knowsHints, steeringOf, TX_STEERING, type Steering } from "./decode.js";
 

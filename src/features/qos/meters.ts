@@ -2,10 +2,9 @@
 import type { HostSettings } from "../../model/host.js";
 import { DIRECTIONS, type Direction } from "../../model/objects.js";
 import type { Meter } from "../../model/meter.js";
-import type { RowChange } from "../../model/switch.js";
+import { type RowChange, differing } from "../../model/switch.js";
 import { guardOf, type Vif } from "../../model/vif.js";
 import { isDpdk, isSystemDevice, policingChange, type QosPort } from "./rows.js";
-import { differing } from "../../pipeline/row-edits.js";
 
 const UNITS = ["pktps", "kbps"] as const;
 const LARGEST = 2 ** 32 - 1;

@@ -1,12 +1,19 @@
 // A trunk's guest is plugged into a bridge of its own, which sorts its frames by VLAN. A pair of patch ports joins that
 // bridge to br-int for the parent and for each subport. The end on br-int is a Neutron port like any other.
 import { lastGood, type Answer, type Resources } from "../../model/resources.js";
-import type { BridgeRow, MapEdit, PortEdit, PortRow, RowChange, SwitchView } from "../../model/switch.js";
+import {
+  type BridgeRow,
+  type MapEdit,
+  type PortEdit,
+  type PortRow,
+  type RowChange,
+  type SwitchView,
+  differing,
+} from "../../model/switch.js";
 import type { Trunk } from "./rpc.js";
 import type { Uuid } from "../../model/values.js";
 import { DEAD_VLAN, guardOf, isMarked, Key, liveTag, vifOf, type Vif } from "../../model/vif.js";
 import { awaitsGuest } from "../../model/decision.js";
-import { differing } from "../../pipeline/row-edits.js";
 
 const BRIDGE_NAME = /^tbr-[0-9a-f]{8}-[0-9a-f]$/;
 const PATCH_NAME = /^[ts]p[it]-[0-9a-f]{8}-[0-9a-f]{2}$/;

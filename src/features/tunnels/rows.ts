@@ -3,10 +3,16 @@ import { createHash } from "node:crypto";
 import type { TunnelSettings } from "../../config/settings.js";
 import type { Host } from "../../model/host.js";
 import { TUNNEL_TYPES, type TunnelType } from "../../model/objects.js";
-import type { BridgeRow, InterfaceRow, MapEdit, PortRow, RowChange } from "../../model/switch.js";
+import {
+  type BridgeRow,
+  type InterfaceRow,
+  type MapEdit,
+  type PortRow,
+  type RowChange,
+  differing,
+} from "../../model/switch.js";
 import { bytesOf, familyOf, parseIp, type Ip } from "../../model/values.js";
 import type { Write } from "../../pipeline/contribution.js";
-import { differing } from "../../pipeline/row-edits.js";
 import type { TunnelPlan } from "./fdb.js";
 
 export interface TunnelPort {

@@ -1,12 +1,8 @@
 // Reads what `ofproto/trace` and `dpif/show` print.
-import { parseFlow } from "./dump.js";
+import { parseFlow, type DumpedFlow } from "./dump.js";
 
-export interface Step {
+export interface Step extends Pick<DumpedFlow, "table" | "priority" | "match" | "cookie"> {
   readonly bridge: string;
-  readonly table: number;
-  readonly priority: number;
-  readonly match: ReadonlyMap<string, string>;
-  readonly cookie: bigint;
   readonly actions: string[];
   readonly notes: string[];
 }

@@ -24,7 +24,12 @@ function rig(fields: Partial<PortState>, duringReport = () => {}) {
   };
   const state = { vif: vifWith(), answer: active(PORT_ID), ...fields };
   const ports = { all: [{ state }], states: [state] };
-  const reporter = new DownReporter(settingsWith(), recordingLog(), ports as unknown as PortTable, () => undefined);
+  const reporter = new DownReporter({
+    settings: settingsWith(),
+    log: recordingLog(),
+    ports: ports as unknown as PortTable,
+    view: () => undefined,
+  });
   const retries = new RetrySchedule("report", recordingLog(), () => {});
   const report = () => (reporter.queueUnwired(), reporter.queue.report(api as unknown as NeutronApi, retries));
   return { told, ports, reporter, report };
