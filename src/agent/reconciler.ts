@@ -16,7 +16,7 @@ import { compileHost } from "../pipeline/compile.js";
 import { writesByRow, type Contribution } from "../pipeline/contribution.js";
 import { isNeededBy, portOwner, type Owner } from "../pipeline/flow-set.js";
 import { innerOfport, patchFor } from "../pipeline/patches.js";
-import { isTagged } from "../pipeline/port-rows.js";
+import { isTagged } from "../ports/rows.js";
 import { Decisions } from "../ports/decisions.js";
 import type { DownReporter } from "../ports/down-reporter.js";
 import { LocalNetworks } from "../ports/local-networks.js";

@@ -2,8 +2,7 @@
 import type { NeutronApi, NeutronReader } from "../neutron/api.js";
 import type { Server } from "../neutron/link.js";
 import { RetrySchedule } from "../tasks/retry-schedule.js";
-import type { TaskRunner } from "../tasks/runner.js";
-import type { Task } from "../tasks/task.js";
+import type { TaskRunner, Task } from "../tasks/task.js";
 import { Backoff } from "../util/backoff.js";
 import type { Log } from "../util/log.js";
 

@@ -2,9 +2,8 @@
 import type { RowChange } from "../model/switch.js";
 import { DEAD_VLAN, liveTag, type Vif } from "../model/vif.js";
 import type { Write } from "../pipeline/contribution.js";
-import { isTagged, sealChange, tagChange } from "../pipeline/port-rows.js";
+import { isTagged, sealChange, tagChange, markChange, markWithdrawal, recordChange } from "../ports/rows.js";
 import type { LocalPort, PortTable } from "../ports/port-table.js";
-import { markChange, markWithdrawal, recordChange } from "../ports/rows.js";
 import type { PortState } from "../ports/state.js";
 import { timeStamp } from "../util/clock.js";
 import type { RowWriter } from "./row-writer.js";

@@ -1,5 +1,5 @@
 // Every write to OVSDB goes through here. A write that is refused quarantines its own owner, and the others go ahead.
-import type { RowChange, SwitchView } from "../model/switch.js";
+import { type RowChange, type SwitchView, findPortRow } from "../model/switch.js";
 import { Key } from "../model/vif.js";
 import { TransactionFailed } from "../ovs/ovsdb/client.js";
 import type { Write } from "../pipeline/contribution.js";
@@ -15,14 +15,6 @@ interface Failure {
   readonly reason?: string;
   /** The write is tried again as soon as this name is free. */
   readonly takenName?: string;
-}
-
-/** The bridge that has a port or an interface of this name. All bridges share one space of names. */
-function holderOf(name: string, view: SwitchView): string | undefined {
-  return [...view.bridges.values()].find(
-    ({ ports }) =>
-      ports.has(name) || [...ports.values()].some((port) => port.interfaces.some((it) => it.name === name)),
-  )?.name;
 }
 
 function changesOf(writes: readonly Write[]): RowChange[] {
@@ -116,13 +108,13 @@ export class RowWriter {
 
   private stands({ reason, takenName }: Failure, retrying: boolean): boolean {
     if (reason === undefined || retrying) return false;
-    return takenName === undefined || holderOf(takenName, this.view) !== undefined;
+    return takenName === undefined || findPortRow(this.view.bridges, takenName) !== undefined;
   }
 
   private explain(write: Write, outcome: false | TransactionFailed): Failure {
     const { owner } = write;
     for (const takenName of changesOf([write]).flatMap((change) => ("name" in change ? change.name : []))) {
-      const bridge = holderOf(takenName, this.view);
+      const bridge = findPortRow(this.view.bridges, takenName)?.bridge.name;
       if (bridge !== undefined) return { owner, takenName, reason: `the name ${takenName} is taken on ${bridge}` };
     }
     return { owner, reason: outcome ? outcome.message : "ovsdb-server keeps finding its rows changed" };

@@ -3,7 +3,7 @@ import type { DryRun } from "../agent/dry-run.js";
 import type { RowPlan } from "../control/shapes.js";
 import type { MeterChange } from "../model/meter.js";
 import { remembered } from "../model/same.js";
-import type { QosSpec, RowChange, SwitchView } from "../model/switch.js";
+import { type QosSpec, type RowChange, type SwitchView, findPortRow } from "../model/switch.js";
 
 const namesIn = remembered(({ bridges }: SwitchView): Map<string, string> => {
   const rows = [...bridges.values()].flatMap((bridge) => [
@@ -56,13 +56,10 @@ function describeRow(change: RowChange, view: SwitchView): RowPlan {
       return row("change", "bridge", change.bridge, describeEdit(change.edit));
     case "delete-bridge":
       return row("remove", "bridge", change.bridge);
-    case "add-port":
-      return row(
-        "add",
-        "port",
-        change.name,
-        describeEdit({ type: change.interfaceEdit.type, tag: change.portEdit?.tag }),
-      );
+    case "add-port": {
+      const { name, interfaceEdit, portEdit } = change;
+      return row("add", "port", name, describeEdit({ type: interfaceEdit.type, tag: portEdit?.tag }));
+    }
     case "edit-port":
     case "edit-interface":
       return row("change", "port", "port" in change ? change.port : change.interface, describeEdit(change.edit));
@@ -101,7 +98,7 @@ export function describeChanges(changes: DryRun["changes"]): RowPlan[] {
     const next = "row" in change ? describeRow(change.row, change.before) : describeMeter(change.meter);
     if ("row" in change && change.row.kind === "clear-qos") {
       // Its QoS row and its queues go next, which is the same news.
-      const port = [...change.before.bridges.values()].map(({ ports }) => ports.get(next.name)).find((it) => it);
+      const { port } = findPortRow(change.before.bridges, change.row.port) ?? {};
       for (const id of [port?.qos, ...(change.before.qos.get(port?.qos ?? "")?.queues.values() ?? [])]) cleared.add(id);
     }
     if ("row" in change && "queue" in change.row && cleared.has(change.row.queue)) continue;

@@ -68,6 +68,17 @@ export interface SwitchView {
   readonly queues: ReadonlyMap<string, Row>;
 }
 
+/** Finds a port by its uuid or its name, or by those of one of its interfaces. All bridges share one space of names. */
+export function findPortRow(
+  bridges: SwitchView["bridges"],
+  key: string,
+): { bridge: BridgeRow; port: PortRow } | undefined {
+  const fits = ({ uuid, name }: PortRow | InterfaceRow): boolean => uuid === key || name === key;
+  for (const bridge of bridges.values())
+    for (const port of bridge.ports.values()) if (fits(port) || port.interfaces.some(fits)) return { bridge, port };
+  return undefined;
+}
+
 /** Keys to set in a map column, or with `null` to remove. Other keys stay. */
 export type MapEdit = Readonly<Record<string, string | null>>;
 

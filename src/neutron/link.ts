@@ -8,7 +8,7 @@ import { NeutronApi, type NeutronReader } from "./api.js";
 import { Conversation } from "./conversation.js";
 import { messageOf, orFailure, Retryable } from "../util/errors.js";
 import { decodePush, type Push } from "./decode/push.js";
-import { ServerTooOld } from "./release.js";
+import { ServerTooOld } from "./probe.js";
 import { ReportClock } from "./report-clock.js";
 import type { AgentState } from "./report.js";
 import { pushSubscriptions, type ObjectType, Objects } from "./versions.js";

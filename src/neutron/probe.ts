@@ -1,14 +1,14 @@
-// Asking whether neutron-server is there. A probe makes no exchange and writes nothing.
+// Asking whether neutron-server is there, and new enough. A probe makes no exchange and writes nothing.
 import * as z from "zod";
 import type { Settings } from "../config/settings.js";
 import type { Log } from "../util/log.js";
-import { CallTimeout, NoServer, openSession, RemoteError } from "../messaging/session.js";
+import { CallTimeout, NoServer, openSession, RemoteError, MessagingError } from "../messaging/session.js";
 import { pause } from "../util/backoff.js";
 import { orFailure, Retryable } from "../util/errors.js";
-import { NeutronApi } from "./api.js";
-import { refuseOldServer } from "./release.js";
+import { NeutronApi, bulkPull } from "./api.js";
 import { REPORTS_TOPIC } from "./report.js";
 import { type Call, PLUGIN_TOPIC, type RpcMethod } from "./rpc.js";
+import { NO_OBJECT } from "./decode/primitive.js";
 
 const hasAliveNeutronServer: RpcMethod<Record<string, never>, boolean> = {
   topic: REPORTS_TOPIC,
@@ -61,6 +61,27 @@ export async function awaitServer(
     void ask(!patientIsOut, intervalMs);
     await pause(intervalMs * (0.75 + Math.random() / 4), over);
   }
+}
+
+/** Workers that are busy must not keep the agent from its heartbeats. */
+const RELEASE_TIMEOUT_MS = 5000;
+
+export class ServerTooOld extends MessagingError {}
+
+/**
+ * A server older than Yoga cannot make the object versions that holdfast reports. It raises an error in the middle of
+ * each push, which can cost other agents theirs. So this comes before the first report. No call gives the server's
+ * release, and a new cloud has no object to show a version. But Yoga added this type.
+ */
+export async function refuseOldServer(call: Call): Promise<void> {
+  const question = {
+    resource_type: "LocalIPAssociation",
+    version: null,
+    filter_kwargs: { fixed_port_id: [NO_OBJECT] },
+  };
+  const reply = await orFailure(call({ ...bulkPull, slow: false }, question, { timeoutMs: RELEASE_TIMEOUT_MS }));
+  if (reply instanceof RemoteError && reply.remoteClass.startsWith("InvalidResourceTypeClass"))
+    throw new ServerTooOld("neutron-server is older than Yoga (20), the oldest release that holdfast works with");
 }
 
 /** One attempt, for a command that may run beside an agent. Rejects with one line. */

@@ -1,5 +1,5 @@
 import type { Meter } from "../model/meter.js";
-import type { BridgeRow, PortRow, RowChange, SwitchView } from "../model/switch.js";
+import { type RowChange, type SwitchView, findPortRow } from "../model/switch.js";
 import type { FlowSet } from "./flow-set.js";
 
 /** One owner's changes to OVSDB, which are made together or not at all. */
@@ -32,13 +32,10 @@ function ownerOf({ bridges }: SwitchView, change: RowChange): string {
   if (change.kind === "put-qos") return `qos/${change.spec.externalIds.id ?? ""}`;
   if ("qos" in change || "queue" in change) return `qos/${"qos" in change ? change.qos : change.queue}`;
   const uuid = "port" in change ? change.port : "interface" in change ? change.interface : change.bridge;
-  const isIt = (row: BridgeRow | PortRow["interfaces"][number] | PortRow): boolean => row.uuid === uuid;
-  for (const bridge of bridges.values()) {
-    if (isIt(bridge)) return `bridge/${bridge.name}`;
-    for (const port of bridge.ports.values())
-      if (isIt(port) || port.interfaces.some(isIt)) return `interface/${port.name}`;
-  }
-  return "a row that is gone";
+  const bridge = [...bridges.values()].find((row) => row.uuid === uuid);
+  if (bridge) return `bridge/${bridge.name}`;
+  const found = findPortRow(bridges, uuid);
+  return found ? `interface/${found.port.name}` : "a row that is gone";
 }
 
 /** For changes that do not depend on each other. Each is owned by the row that it writes. */

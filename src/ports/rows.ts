@@ -1,10 +1,38 @@
-// The writes that make a port's Interface row say what its state says. Each returns nothing if the row is right.
-import { hasDevice } from "../model/host.js";
-import type { MapEdit, RowChange } from "../model/switch.js";
-import { guardOf, isMarked, Key, type Vif } from "../model/vif.js";
-import { tagChange } from "../pipeline/port-rows.js";
+// The writes that make a port's Port and Interface rows say what its state says. Each returns nothing if the row is right.
+import { hasDevice, type VlanMapping } from "../model/host.js";
+import { type MapEdit, type RowChange, type PortRow, differing } from "../model/switch.js";
+import { guardOf, isMarked, Key, type Vif, DEAD_VLAN } from "../model/vif.js";
 import { unreportedRecord } from "./report-record.js";
 import { hasValidMark, type PortState } from "./state.js";
+import { remembered } from "../model/same.js";
+
+/** What the Python agent reads its local VLANs back from. */
+const recordOf = remembered(({ networkId, segment, localVlan }: VlanMapping): MapEdit => ({
+  net_uuid: networkId,
+  network_type: segment.type,
+  physical_network: "physnet" in segment ? segment.physnet : "None",
+  segmentation_id: "segmentationId" in segment ? String(segment.segmentationId) : null,
+  tag: String(localVlan),
+}));
+
+export function isTagged(row: PortRow, localVlan: number): boolean {
+  return row.tag === localVlan && row.trunks.length === 0 && (row.vlanMode ?? "access") === "access";
+}
+
+/** Makes the port an access port of its network, so that NORMAL floods the network's frames to it. */
+export function tagChange(vif: Vif, network: VlanMapping): RowChange | undefined {
+  const otherConfig = differing(vif.row.otherConfig, recordOf(network));
+  if (isTagged(vif.row, network.localVlan) && otherConfig === undefined) return undefined;
+  const edit = { tag: network.localVlan, trunks: [], vlanMode: null, otherConfig };
+  return { kind: "edit-port", port: vif.row.uuid, edit, guard: guardOf(vif) };
+}
+
+/** Makes the port a trunk of the dead VLAN alone. Access ports of that VLAN would still hear each other. */
+export function sealChange({ row }: Vif): RowChange | undefined {
+  const sealed = row.tag === DEAD_VLAN && row.vlanMode === "trunk" && row.trunks.join() === String(DEAD_VLAN);
+  if (sealed) return undefined;
+  return { kind: "edit-port", port: row.uuid, edit: { tag: DEAD_VLAN, trunks: [DEAD_VLAN], vlanMode: "trunk" } };
+}
 
 function guardedEdit(vif: Vif, externalIds: MapEdit): RowChange {
   return { kind: "edit-interface", interface: vif.interface.uuid, edit: { externalIds }, guard: guardOf(vif) };
@@ -26,10 +54,8 @@ export function markChange({ vif, stage, effective }: PortState, now: number): R
 }
 
 export function recordChange({ vif, config, owesDown, reported }: PortState): RowChange | undefined {
-  const [record, written] = [
-    owesDown ? unreportedRecord(vif) : reported?.record,
-    vif.interface.externalIds[Key.reported],
-  ];
+  const record = owesDown ? unreportedRecord(vif) : reported?.record;
+  const written = vif.interface.externalIds[Key.reported];
   if (record === written || (config === undefined && written === undefined)) return undefined;
   return guardedEdit(vif, { [Key.reported]: record ?? null });
 }

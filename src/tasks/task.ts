@@ -1,7 +1,8 @@
 import type { Overdue } from "../util/backlog.js";
-import { pause, type Backoff } from "../util/backoff.js";
+import { pause, type Backoff, repeat } from "../util/backoff.js";
 import { orFailure } from "../util/errors.js";
 import type { Log } from "../util/log.js";
+import { setMaxListeners } from "node:events";
 
 export interface TaskSpec {
   /** Completes "Cannot ... yet" in the log. */
@@ -87,5 +88,38 @@ export class Task {
         await pause(backoff.nextMs(), this.backingOff.signal);
       }
     }
+  }
+}
+
+/** Runs all of the agent's tasks and periodic work, and ends them together. */
+export class TaskRunner {
+  readonly tasks: Task[] = [];
+  private readonly loops: (() => Promise<void>)[] = [];
+  private readonly stopping = new AbortController();
+  readonly signal = this.stopping.signal;
+
+  constructor(private readonly log: Log) {
+    setMaxListeners(0, this.signal);
+  }
+
+  /** The task runs once at the start, and then whenever it is woken. */
+  add(spec: TaskSpec): Task {
+    const task = new Task(spec, this.log);
+    this.tasks.push(task);
+    this.loops.push(() => task.loop(this.signal));
+    return task;
+  }
+
+  every(ms: number, work: () => unknown): void {
+    this.loops.push(() => repeat(ms, this.signal, work));
+  }
+
+  /** Rejects with the first error that is not `Retryable`. A stop waits for no run, since any instant is safe. */
+  run(): Promise<void> {
+    return Promise.race(this.loops.map((loop) => loop()));
+  }
+
+  stop(): void {
+    this.stopping.abort();
   }
 }

@@ -1,5 +1,14 @@
 // One OVSDB transaction on a view in memory. New rows get invented uuids, and new interfaces the next ofport.
-import type { BridgeEdit, BridgeRow, Guard, MapEdit, PortRow, RowChange, SwitchView } from "../../model/switch.js";
+import {
+  type BridgeEdit,
+  type BridgeRow,
+  type Guard,
+  type MapEdit,
+  type PortRow,
+  type RowChange,
+  type SwitchView,
+  findPortRow,
+} from "../../model/switch.js";
 import { OFPORT_LOCAL } from "../../model/vif.js";
 
 const MAP_COLUMNS = ["otherConfig", "externalIds", "options"];
@@ -86,16 +95,8 @@ class Transaction {
     return [...this.bridges.values()].find((row) => row.uuid === uuid);
   }
 
-  /** By the uuid or the name of the port, or of one of its interfaces. */
-  private find(key: string): { bridge: BridgeRow; port: PortRow } | undefined {
-    const fits = ({ uuid, name }: Pick<PortRow, "uuid" | "name">): boolean => uuid === key || name === key;
-    for (const bridge of this.bridges.values())
-      for (const port of bridge.ports.values()) if (fits(port) || port.interfaces.some(fits)) return { bridge, port };
-    return undefined;
-  }
-
   private holds({ interface: uuid, ofport, externalIds }: Guard): boolean {
-    const row = this.find(uuid)?.port.interfaces.find((member) => member.uuid === uuid);
+    const row = findPortRow(this.bridges, uuid)?.port.interfaces.find((member) => member.uuid === uuid);
     if (row === undefined || (ofport ?? row.ofport) !== row.ofport) return false;
     return Object.entries(externalIds).every(([key, value]) => (row.externalIds[key] ?? null) === value);
   }
@@ -109,7 +110,7 @@ class Transaction {
 
   private addPort({ bridge: uuid, name, portEdit, interfaceEdit }: RowChange & { kind: "add-port" }): boolean {
     const bridge = this.bridge(uuid);
-    if (bridge === undefined || this.find(name)) return false;
+    if (bridge === undefined || findPortRow(this.bridges, name)) return false;
     const used = [...bridge.ports.values()].flatMap(({ interfaces }) => interfaces.map(({ ofport = 0 }) => ofport));
     const ofport = Math.max(0, ...used.filter((number) => number !== OFPORT_LOCAL)) + 1;
     const device = { ...MAPS, ...UNPOLICED, uuid: this.newUuid(), name, type: "", options: {}, ofport };
@@ -119,7 +120,7 @@ class Transaction {
   }
 
   private editPort(uuid: string, edit: (port: PortRow) => PortRow | undefined): boolean {
-    const found = this.find(uuid);
+    const found = findPortRow(this.bridges, uuid);
     if (found === undefined) return false;
     const [ports, port] = [new Map(found.bridge.ports), edit(found.port)];
     if (port) ports.set(port.name, port);

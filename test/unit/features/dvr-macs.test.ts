@@ -7,7 +7,7 @@ import { CallTimeout, type Message } from "../../../src/messaging/session.js";
 import type { Host } from "../../../src/model/host.js";
 import { NeutronApi } from "../../../src/neutron/api.js";
 import type { Server } from "../../../src/neutron/link.js";
-import { TaskRunner } from "../../../src/tasks/runner.js";
+import { TaskRunner } from "../../../src/tasks/task.js";
 import { managerOf } from "../support/features.js";
 import { HOST, recordingLog, settingsWith } from "../support/settings.js";
 
