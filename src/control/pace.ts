@@ -13,6 +13,7 @@ export class Pace {
 
   /** Begins at once if nothing is in the way. A job whose signal is aborted before its turn is dropped. */
   run(job: () => unknown, signal: AbortSignal): Promise<void> {
+    if (signal.aborted) return Promise.resolve();
     return new Promise((resolve, reject) => {
       const drop = (): void => {
         this.waiting.delete(start);
@@ -22,10 +23,6 @@ export class Pace {
         signal.removeEventListener("abort", drop);
         await new Promise((done) => done(job())).then(() => resolve(), reject);
       };
-      if (signal.aborted) {
-        resolve();
-        return;
-      }
       signal.addEventListener("abort", drop);
       this.waiting.add(start);
       if (!this.working) void this.work();

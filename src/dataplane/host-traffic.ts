@@ -26,13 +26,9 @@ function tableThatMisses(flows: readonly DumpedFlow[]): Table | undefined {
 function flowsByPort({ name, ports }: BridgeRow, present: readonly DumpedFlow[]): Flow[] {
   const table = tableThatMisses(present);
   if (table === undefined) return [];
-  const isOpen = (ofport: number): boolean =>
-    present.some(
-      (flow) =>
-        flow.table === table.id &&
-        flow.match.size === 1 &&
-        flow.match.get("in_port") === (ofport === OFPORT_LOCAL ? "LOCAL" : String(ofport)),
-    );
+  const byPortAlone = present.filter((flow) => flow.table === table.id && flow.match.size === 1);
+  const open = new Set(byPortAlone.map(({ match }) => match.get("in_port")));
+  const isOpen = (ofport: number): boolean => open.has(ofport === OFPORT_LOCAL ? "LOCAL" : String(ofport));
   const flow = flowsFor(name, compileHostTraffic(name).purpose);
   return [...ports.values()]
     .flatMap((port) => (port.name === physicalPatch(name).outer ? [] : port.interfaces))

@@ -9,7 +9,7 @@ import { NoServer } from "./errors.js";
 import { checkExchangeFlags, explainRefusal, serverUsesStreams } from "./flags.js";
 import { type Link, Refusal } from "./link.js";
 import type { Publisher } from "./publisher.js";
-import { declareAfresh, declareFanoutExchange, fanoutName, hostKey, type OwnQueue, streamFlags } from "./queues.js";
+import { declareAfresh, fanoutExchangeFlags, fanoutName, hostKey, type OwnQueue, streamFlags } from "./queues.js";
 import type { Message, Session, Subscription } from "./types.js";
 
 const DEFAULT_PREFETCH = 256;
@@ -130,7 +130,12 @@ export class Listener {
     await declareAfresh(channel, this.inbox);
     for (const { via, exchange, key, queue } of routes) {
       if (queue !== this.inbox.name) await channel.assertQueue(queue, streamFlags(this.settings));
-      if (via === "fanout") await declareFanoutExchange(channel, exchange, this.settings);
+      if (via === "fanout") {
+        await channel.assertExchange(exchange, "fanout", fanoutExchangeFlags(this.settings));
+        // The server remembers having declared an exchange. If our leaving auto-deleted it, the server's next push
+        // would fail, and with it that object's pushes in other versions to other hosts. A binding to itself keeps it.
+        await channel.bindExchange(exchange, exchange, "");
+      }
       await channel.bindQueue(queue, exchange, key);
     }
   }

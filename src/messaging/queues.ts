@@ -64,17 +64,6 @@ export function ownQueue(use: "reply" | "inbox", settings: MessagingSettings, gu
   };
 }
 
-export async function declareFanoutExchange(
-  channel: Channel,
-  name: string,
-  settings: MessagingSettings,
-): Promise<void> {
-  await channel.assertExchange(name, "fanout", fanoutExchangeFlags(settings));
-  // The server remembers having declared an exchange. If our leaving auto-deleted it, the server's next push would
-  // fail, and with it that object's pushes in other versions to other hosts. A binding to itself keeps it there.
-  await channel.bindExchange(name, name, "");
-}
-
 /** Leaves the queue empty and without consumers. */
 export async function declareAfresh(channel: Channel, queue: OwnQueue): Promise<void> {
   // A purge is not enough: a dead connection that the broker has not noticed yet would take every other message.

@@ -1,4 +1,5 @@
 // All that is said on one session: probe, listen, report, and then keep an eye on the server.
+import { once } from "node:events";
 import type { Settings } from "../config/settings.js";
 import type { Log } from "../util/log.js";
 import { CallTimeout, LinkLost, type Message, type Session, type Subscription } from "../messaging/session.js";
@@ -81,20 +82,18 @@ export class Conversation {
   async hold(stop: AbortSignal): Promise<Error> {
     const { over } = this;
     const onStop = (): void => over.abort(new LinkLost("the agent is stopping"));
-    const ended = new Promise<Error>((resolve) => {
-      over.signal.addEventListener("abort", () => {
-        this.period.abort();
-        this.versionWait?.abort();
-        resolve(over.signal.reason as Error);
-      });
+    const ended = once(over.signal, "abort");
+    over.signal.addEventListener("abort", () => {
+      this.period.abort();
+      this.versionWait?.abort();
     });
     stop.addEventListener("abort", onStop);
     if (stop.aborted) onStop();
     void this.session.lost.then((error) => over.abort(error));
     void orFailure(this.talk(over.signal)).then((failure) => over.abort(failure));
-    const reason = await ended;
+    await ended;
     stop.removeEventListener("abort", onStop);
-    return reason;
+    return over.signal.reason as Error;
   }
 
   /** Has everything pulled again, now or as soon as the link is ready. */
@@ -121,7 +120,7 @@ export class Conversation {
       const period = (this.period = new AbortController());
       void this.watch(period);
       void this.heartbeat(period);
-      await new Promise((resolve) => period.signal.addEventListener("abort", resolve));
+      await once(period.signal, "abort");
       if (isOver()) return;
       wait(String(period.signal.reason));
       if (period.signal.reason !== SILENT) {
@@ -193,11 +192,8 @@ export class Conversation {
     const { earliest } = clock;
     const types = this.missed ? this.hooks.types : undefined;
     const at = backdated && earliest !== undefined ? earliest : clock.now();
-    const args = buildReport(this.settings, state, {
-      starting: at !== earliest && this.hooks.isStarting(),
-      types,
-      at,
-    });
+    const starting = at !== earliest && this.hooks.isStarting();
+    const args = buildReport(this.settings, state, { starting, types, at });
     const status = await orFailure(this.api.call(reportState, args));
     if (status === "new" || status === "revived") this.missed = true;
     if (period.signal.aborted) return;

@@ -19,11 +19,6 @@ export const VACANCY_MS = 60_000;
 /** Once its guest has left, a bridge is needed again only in a hard reboot, which has little to do in between. */
 export const DESERTED_MS = 30_000;
 
-interface Vacancy {
-  readonly timer: NodeJS.Timeout;
-  over: boolean;
-}
-
 class Trunks implements Manager {
   readonly recheckMs = RECHECK_MS;
   readonly identify = withGuestVersion;
@@ -31,8 +26,8 @@ class Trunks implements Manager {
   private readonly reporter: TrunkReporter;
   private seen: SwitchView["bridges"] | undefined;
   private bridges: readonly TrunkBridge[] = [];
-  /** By the uuid of the bridge. */
-  private readonly vacancies = new Map<string, Vacancy>();
+  /** By the uuid of a bridge that has no guest: the timer of its wait, or "over". */
+  private readonly vacancies = new Map<string, NodeJS.Timeout | "over">();
   /** By the uuid of the bridge: the patch ports that it has had since it last needed a write. */
   private standing = new Map<string, ReadonlySet<string>>();
   /** Absent if anything that they depend on has changed. */
@@ -95,12 +90,10 @@ class Trunks implements Manager {
     const writes = this.bridges.map((bridge): Write => {
       const { row, patches } = bridge;
       const changes: RowChange[] = trunkChanges(bridge, this.reporter.answerFor(bridge), surroundings);
-      if (this.vacancies.get(row.uuid)?.over)
-        changes.push({
-          kind: "delete-bridge",
-          bridge: row.uuid,
-          ports: Array.from(row.ports.values(), ({ uuid }) => uuid),
-        });
+      if (this.vacancies.get(row.uuid) === "over") {
+        const ports = Array.from(row.ports.values(), ({ uuid }) => uuid);
+        changes.push({ kind: "delete-bridge", bridge: row.uuid, ports });
+      }
       const known = before.get(row.uuid) ?? new Set<string>();
       const names = patches.flatMap(({ name }) => [name, peerName(name)]);
       if (changes.length === 0) this.standing.set(row.uuid, new Set([...known, ...names]));
@@ -115,23 +108,24 @@ class Trunks implements Manager {
 
   private timeVacancies(occupied: ReadonlySet<string>): void {
     const vacant = this.bridges.flatMap(({ row, vacant }) => (vacant ? row : []));
-    for (const [uuid, { timer }] of this.vacancies) {
+    for (const [uuid, timer] of this.vacancies) {
       if (vacant.some((row) => row.uuid === uuid)) continue;
-      clearTimeout(timer);
+      if (timer !== "over") clearTimeout(timer);
       this.vacancies.delete(uuid);
     }
     for (const row of vacant) {
       if (this.vacancies.has(row.uuid)) continue;
       const timer = setTimeout(() => this.endVacancy(row), occupied.has(row.uuid) ? DESERTED_MS : VACANCY_MS).unref();
-      this.vacancies.set(row.uuid, { timer, over: false });
+      this.vacancies.set(row.uuid, timer);
     }
   }
 
   private endVacancy({ uuid, name }: BridgeRow): void {
     const vacancy = this.vacancies.get(uuid);
-    if (vacancy === undefined || vacancy.over) return;
+    if (vacancy === undefined || vacancy === "over") return;
     this.context.log.info(`Removing the trunk bridge ${name}, which has no guest`);
-    vacancy.over = true;
+    clearTimeout(vacancy);
+    this.vacancies.set(uuid, "over");
     this.changed();
   }
 

@@ -37,18 +37,14 @@ export class Locks {
   notice(client: OvsdbClient, name: string, granted: boolean): void {
     clearTimeout(this.awaited.get(name));
     this.awaited.delete(name);
-    if (!granted && this.held.has(name)) this.lose(client, name);
+    if (granted || !this.held.delete(name)) return;
+    // A connection that is gone has left the queue as well.
+    void orFailure(client.unlock(name));
+    this.onLost(name);
   }
 
   disconnected(): void {
     for (const timer of this.awaited.values()) clearTimeout(timer);
     this.awaited.clear();
-  }
-
-  private lose(client: OvsdbClient, name: string): void {
-    this.held.delete(name);
-    // A connection that is gone has left the queue as well.
-    void orFailure(client.unlock(name));
-    this.onLost(name);
   }
 }
