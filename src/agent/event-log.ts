@@ -44,7 +44,7 @@ export class EventLog {
       const { blocker, committed, vif, config } = state;
       logLeftOut(this.log, `port ${vif.portId ?? ""}`, this.leftOut.get(port), config?.leftOut);
       this.leftOut.set(port, config?.leftOut);
-      // A device that is still being opened, or an answer that is on its way, is no news.
+      // A device that is still being opened, or an answer that is on its way, is not logged.
       if (blocker?.kind === "unknown" || (vif.interface.ofport ?? vif.interface.error) === undefined) continue;
       const [news, before] = [blocker?.reason ?? committed?.config, this.logged.get(port)];
       if (news === undefined || news === before) continue;

@@ -31,7 +31,7 @@ export class Health {
   lastSync: number | undefined;
   /** How many pulls of everything are under way. */
   pulls = 0;
-  /** Whether the last gap in what the agent knows has been closed. */
+  /** Whether the agent has caught up since it last lost the server or the switch. */
   synced = false;
   /** The ports whose packets do not meet the flows for what the server says, and since when. */
   private lagging = new Map<LocalPort, number>();

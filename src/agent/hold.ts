@@ -38,7 +38,7 @@ function boundHost({ answer }: PortState): string | undefined {
   return port?.adminUp && port.deviceOwner.startsWith("compute:") ? activeBinding(port)?.host || undefined : undefined;
 }
 
-/** Of the flows that the switch may refuse, only a network's uplink holds the host. A tenant has a say in the others. */
+/** A refused flow holds the host only if it is a network's uplink. A tenant could cause the refusal of any other. */
 export function holdForCutOffs(
   ports: readonly PortState[],
   { host }: HostSettings,
@@ -50,7 +50,7 @@ export function holdForCutOffs(
     reason: `${describePort(port)} would be cut off: ${why}`,
     option,
   });
-  // Another agent leaves no record of its host's name. But the guests of a host are not all leftovers of migrations.
+  // Another agent records no host name. If all guests are bound to one other host, this host must have had that name.
   const hosts = new Set(running.flatMap((port) => boundHost(port) ?? []));
   const isFormerName = (name: string, { vif }: PortState): boolean =>
     pipeline === "other" ? hosts.size === 1 : !!vif.interface.externalIds[Key.reported]?.includes(` host=${name} `);

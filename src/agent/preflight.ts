@@ -1,4 +1,4 @@
-// What the configuration promises of the host, checked against the host.
+// Checks before a start that the host has the bridges, addresses and versions that the configuration needs.
 import type { OptionName } from "../config/options.js";
 import type { Settings } from "../config/settings.js";
 import type { FoundSwitch } from "../dataplane/adoption.js";

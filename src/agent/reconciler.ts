@@ -85,7 +85,7 @@ export class Reconciler {
 
   get oldestDue(): Overdue | undefined {
     const since = this.conflictsSince;
-    return since === undefined ? undefined : { what: "a write to rows that somebody else keeps changing", since };
+    return since === undefined ? undefined : { what: "writing OVSDB rows that another program keeps changing", since };
   }
 
   async pass(): Promise<void> {

@@ -105,7 +105,7 @@ export function questionOf(port: string, options: TraceOptions): TraceQuestion {
   const { to, from, address, mac, peerMac, routed, sourcePort, icmp } = options;
   const peer = to ?? from;
   if (peer === undefined)
-    throw new Failure(Exit.mistake, "Say where the packet goes with --to, or whence it comes with --from.");
+    throw new Failure(Exit.mistake, "Say where the packet goes with --to, or where it comes from with --from.");
   const ends = {
     port,
     direction: to === undefined ? "ingress" : "egress",

@@ -34,7 +34,7 @@ function descriptorLimit(): number {
 
 /** When there is no room, the oldest connection goes. To refuse the newest would let idle ones lock everybody out. */
 export class Connections {
-  /** Those whose request is not complete. They have room of their own, so that they displace nobody who has asked. */
+  /** Clients whose request is incomplete. They have a limit of their own, so they displace no client that has asked. */
   private readonly unheard = new Set<Socket>();
   private readonly heard = new Set<Socket>();
   private readonly behind = new Set<Socket>();

@@ -103,7 +103,7 @@ export class StatusSocket {
     if (!spare || spareDirectory === undefined) throw new Error("the path of a spare socket would be too long");
     if (spare.inPlace) return spare.path;
     mkdirSync(spareDirectory, { recursive: true, mode: 0o700 });
-    if (!isPrivate(spareDirectory)) throw new Error(`${spareDirectory} is not this user's alone`);
+    if (!isPrivate(spareDirectory)) throw new Error(`${spareDirectory} is not private to this user`);
     await spare.open();
     return spare.path;
   }

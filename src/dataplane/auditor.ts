@@ -60,6 +60,6 @@ export class Auditor {
     const { name, foreignFlows: flows } = bridge;
     const event = { event: "foreign-flows", bridge: name, flows } as const;
     if (flows > before)
-      this.log.warn(`${name} has ${flows} flows that are not holdfast's. They stay until it restarts`, event);
+      this.log.warn(`${name} has ${flows} flows that are not holdfast's. They stay until holdfast restarts`, event);
   }
 }

@@ -89,7 +89,11 @@ export class Bridge {
       this.overriding = [];
       // A bridge also hangs up when it is claimed.
       const level = this.swapped ? "warn" : "debug";
-      environment.log[level](`Lost a bridge: ${reason}`, { event: "bridge-lost", bridge: name, reason });
+      environment.log[level](`Lost the connection to a bridge: ${reason}`, {
+        event: "bridge-lost",
+        bridge: name,
+        reason,
+      });
       events.changed(name);
     });
     this.watch.on("flow", ({ cookie, table }) => {
@@ -229,7 +233,7 @@ export class Bridge {
     const outages = this.outages;
     const counts = await this.environment.sw.ofctl.countByCookie(this.name);
     const others = [...counts].filter(([cookie]) => cookie !== this.cookie && !isLearned(cookie));
-    // Foreign flows are swept at the start alone. Later they are somebody's deliberate act.
+    // Foreign flows are deleted only at the start. One that appears later was added on purpose, so it stays.
     const stale = this.swapped ? [] : others;
     const flows = this.desired.flows();
     const sweep = ([cookie]: readonly [bigint, number]): string => `delete cookie=${cookieText(cookie)}/-1`;

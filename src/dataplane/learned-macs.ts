@@ -72,7 +72,7 @@ export class LearnedMacs {
     }
   }
 
-  /** A port that has come from another host is still known to be there, and may not speak first. */
+  /** br-int may have learned an arriving port's MAC on the uplink, and the port may wait for a frame before it sends. */
   forgetArrivals(ports: readonly LocalPort[]): void {
     for (const port of ports) {
       const { config, mapping, adopted } = port.state;

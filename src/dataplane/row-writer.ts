@@ -117,6 +117,9 @@ export class RowWriter {
       const bridge = findPortRow(this.view.bridges, takenName)?.bridge.name;
       if (bridge !== undefined) return { owner, takenName, reason: `the name ${takenName} is taken on ${bridge}` };
     }
-    return { owner, reason: outcome ? outcome.message : "ovsdb-server keeps finding its rows changed" };
+    return {
+      owner,
+      reason: outcome ? outcome.message : "ovsdb-server keeps refusing the write, because its rows have changed",
+    };
   }
 }

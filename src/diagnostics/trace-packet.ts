@@ -101,7 +101,7 @@ function fromPort({ settings, view, tracers }: Snapshot, port: PortState): Entry
   return { bridge, fields: [`in_port=${ofport}`, ...(vlan > 0 ? [`dl_vlan=${vlan}`] : [])] };
 }
 
-/** Without the server's word, the way in is not known. */
+/** Returns nothing until the server has described the port, since its segment decides the uplink. */
 function fromUplink({ settings, view }: Snapshot, { config, mapping: network }: PortState): Entry | undefined {
   const uplink = config && view && innerOfport(patchFor(config.segment, settings), view, settings);
   if (uplink === undefined || !network) return undefined;
@@ -165,7 +165,7 @@ export function probeFor(snapshot: Snapshot, port: PortState, question: TraceQue
     const entry = from.port ? fromPort(snapshot, from.port) : fromUplink(snapshot, port);
     if (entry === undefined) {
       const reason = why ?? "its network is local to this host, and no port here has that address";
-      throw new Failure(Exit.no, `There is no way in to trace for port ${port.vif.claim}: ${reason}.`);
+      throw new Failure(Exit.no, `Cannot tell where a packet for port ${port.vif.claim} enters the switch: ${reason}.`);
     }
     const flow = [...entry.fields, `dl_src=${packet.source.mac}`, `dl_dst=${packet.destination.mac}`, ...fields].join();
     return { packet, bridge: entry.bridge, flow, sender: from.port, receiver: to.port };

@@ -39,7 +39,7 @@ export function neighbourOf(snapshot: Snapshot, port: PortState, addressOrMac: I
   return undefined;
 }
 
-/** Who has this address on the port's network, here or by l2population's word. */
+/** Who has this address on the port's network, on this host or in l2population's table. */
 export function onLink(snapshot: Snapshot, port: PortState, address: Ip): Stop | undefined {
   const { config } = port;
   const [mac] = config ? snapshot.tracers.flatMap((tracer) => tracer.remoteMacOf?.(config, address) ?? []) : [];

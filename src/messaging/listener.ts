@@ -88,7 +88,7 @@ export class Listener {
     const method = MARKER + newId();
     const timeoutMs = this.settings.responseTimeoutSeconds * 1000;
     // The marker takes the server's own path. If it gets lost there, so may the server's messages.
-    const timer = setTimeout(() => this.link.lose(`a marker sent to ${key} did not come back`), timeoutMs);
+    const timer = setTimeout(() => this.link.lose(`a test message sent to ${key} did not come back`), timeoutMs);
     try {
       await this.link.guard(() =>
         Promise.all([
@@ -147,7 +147,7 @@ export class Listener {
       await this.link.work(`delete queue ${name}`, (channel) => channel.deleteQueue(name));
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
-      this.log.warn(`The Python agent's queue stays: ${error.message}`);
+      this.log.warn(`Cannot delete the Python agent's queue: ${error.message}`);
     }
   }
 

@@ -65,7 +65,7 @@ export function isMarked(vif: Vif): boolean {
   return vif.interface.externalIds[Key.installed] !== undefined;
 }
 
-/** Lets a write happen only while the row is still this incarnation. */
+/** Lets a write happen only while the Interface row still has this iface-id, iface-id-ver and ofport. */
 export function guardOf(vif: Vif): Guard {
   const externalIds = { [Key.id]: vif.claim, [Key.version]: vif.version ?? null };
   return { interface: vif.interface.uuid, ofport: vif.interface.ofport, externalIds };

@@ -19,7 +19,7 @@ export class Calls {
   /** Counts up with each reply, be it an error. */
   replies = 0;
   private readonly pending = new Set<Call>();
-  /** By request, after it has timed out. One that always takes that long would otherwise be repeated for ever. */
+  /** A longer time-out for each request that has timed out. A slow one would otherwise be repeated for ever. */
   private readonly timeouts = new Map<string, number>();
 
   constructor(

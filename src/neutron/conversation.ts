@@ -1,4 +1,4 @@
-// All that is said on one session: probe, listen, report, and then keep an eye on the server.
+// One session with the server: probe it, subscribe, send `report_state`, and then watch that it keeps answering.
 import { once } from "node:events";
 import type { Settings } from "../config/settings.js";
 import type { Log } from "../util/log.js";
@@ -186,7 +186,7 @@ export class Conversation {
     }
   }
 
-  /** One that is backdated also asks whether the server has restarted, since it is then dropped. */
+  /** A server that has restarted ignores a report with an old timestamp, so a `backdated` one detects a restart. */
   private async report(period: AbortController, state: AgentState, { backdated = false } = {}): Promise<void> {
     const { clock } = this.hooks;
     const { earliest } = clock;
@@ -203,7 +203,7 @@ export class Conversation {
       if (this.dropped(period, state, at, earliest)) await this.report(period, state);
     } else {
       clock.accepted(at);
-      if (status === "revived" && this.ready) this.log.warn("neutron-server had taken this agent for dead");
+      if (status === "revived" && this.ready) this.log.warn("neutron-server had marked this agent as dead");
       // Somebody has deleted the agent's row, and our versions with it.
       if (status === "new" && types === undefined) await this.report(period, state);
       else this.taken();
@@ -216,18 +216,18 @@ export class Conversation {
     if (at !== earliest && clock.undoStep()) {
       const seconds = Math.round(clock.aheadMs / 1000);
       this.log.warn(
-        `This host's clock has stepped back, and neutron-server drops reports that are older than itself. They are now dated ${seconds} s ahead`,
+        `This host's clock has stepped back, and neutron-server ignores state reports dated before its own start. They are now dated ${seconds} s ahead`,
       );
       return true;
     }
     if (earliest === undefined) {
       clock.lead();
       period.abort(
-        "neutron-server drops our reports as older than itself, so they are dated ahead: check this host's clock",
+        "neutron-server ignores state reports dated before its own start, so ours are now dated ahead: check this host's clock",
       );
       return false;
     }
-    // Otherwise another report has brought the same news.
+    // If `earliest` has changed, another report has already detected this restart.
     if (clock.earliest !== earliest) return false;
     clock.earliest = undefined;
     this.missed = true;

@@ -13,7 +13,7 @@ const SMALLEST_SHARE = 250;
 const SMALLEST_TABLE = 10;
 /** The rest is kept for the network's ports on this host, however many machines are outside. */
 const UPLINK_PART = 3 / 4;
-/** A refusal costs that count too, so after one no new MAC from the same place is tried for this long. */
+/** A refused learn action makes the switch count too, so after one no new MAC from that port is tried for this long. */
 export const REST_SECONDS = 30;
 export const NEW_SENDER: Match = { [Reg.location]: 0, [Reg.attempt]: 0 };
 export const KNOWN = "follow a MAC that has been learned";

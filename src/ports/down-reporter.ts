@@ -56,7 +56,7 @@ export class DownReporter {
     return { kind: "edit-bridge", bridge: integration.uuid, edit: { externalIds: { [Key.portChecksum]: text } } };
   }
 
-  /** Guests that are cut off but ACTIVE go first. They are few, and a long queue of unplugged ports must not hide them. */
+  /** Unwired ports that are still ACTIVE go first, so that a long queue of unplugged ports does not delay them. */
   queueUnwired(): void {
     for (const local of this.inputs.ports.all) {
       const port = isTurnedAway(local.state) ? lastGood(local.state.answer) : undefined;

@@ -53,7 +53,9 @@ export class LocalNetworks {
       if (!adopted || config === undefined || tag === undefined) return [];
       return { network: networkKey(config), tag, recorded: row.otherConfig.net_uuid === config.networkId };
     });
-    const lines = this.vlans.adopt(claims).map(({ network, tag }) => `Network ${network} cannot keep tag ${tag}`);
+    const lines = this.vlans
+      .adopt(claims)
+      .map(({ network, tag }) => `Network ${network} cannot keep local VLAN ${tag}`);
     for (const line of new Set(lines)) this.log.warn(`${line}, which contradicts the tags of other ports`);
   }
 

@@ -21,12 +21,12 @@ export interface StatusRules {
 }
 
 const BATCH = 10;
-const SEARCH = "the ports that have left";
+const SEARCH = "the unplugged ports";
 
-/** Logs the outcome of one port's report. A port that the server has failed on waits before its next report. */
+/** Logs that the server has failed on a port's report, and makes that port wait before its next one. */
 export function noteFailure(log: Log, retries: RetrySchedule, port: Uuid, status: Status): void {
   const event = { event: "report-failed", port, status } as const;
-  log.warn(`The server failed to take port ${port} as ${status}. It will be reported again`, event);
+  log.warn(`The server failed to set port ${port} ${status}. It will be reported again`, event);
   retries.add(port);
 }
 
@@ -53,7 +53,7 @@ export class StatusQueue {
 
   get oldestDue(): Overdue | undefined {
     const since = this.searchingSince;
-    const search = since === undefined ? undefined : { what: "asking the server which ports have left", since };
+    const search = since === undefined ? undefined : { what: "asking the server which ports were unplugged", since };
     return oldestOf([this.backlog.oldest(), search]);
   }
 

@@ -129,7 +129,7 @@ export class RetrySchedule {
   private fail(subjects: readonly string[], tookMs: number): void {
     const at = performance.now();
     if (subjects.some((subject) => this.failures.has(subject))) this.nextRetryAt = this.wakeIn(this.spacing.nextMs());
-    // Most of a batch are blameless, so they wait only in proportion to the time that the call has cost the server.
+    // Most subjects of a failed batch are not at fault, so they wait only in proportion to the time that the call took.
     const shared = this.wakeIn(Math.min(tookMs * (0.25 + Math.random() / 4), LONGEST_REST_MS));
     for (const subject of subjects) {
       const backoff = this.failures.get(subject)?.backoff ?? new Backoff(FIRST_REST_MS, LONGEST_REST_MS);

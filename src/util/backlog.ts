@@ -9,8 +9,8 @@ export function oldestOf(all: readonly (Overdue | undefined)[]): Overdue | undef
 }
 
 /**
- * Tells a line that is stuck from one that is merely long. An item's wait counts from its first try, and before that
- * from when the line last moved.
+ * Tells a queue that is stuck from one that is merely long. An item's wait counts from its first try, and before that
+ * from when the queue last moved.
  */
 export class Backlog<Key> {
   /** Both are in the order of their times. */

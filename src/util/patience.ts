@@ -1,8 +1,8 @@
 import { pause } from "./backoff.js";
 
 /**
- * For a line of calls that are made one after another. One that takes long is left to run beside the line, and each
- * that is so running doubles the wait for the next. So a lost call holds nobody up, and a slow server is not swamped.
+ * For calls that are made one after another. A slow call is left running while the next begins, and each call that
+ * is still running doubles the wait for the next. So a lost call holds nobody up, and a slow server is not swamped.
  */
 export class Patience {
   private running = 0;

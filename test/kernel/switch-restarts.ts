@@ -34,7 +34,7 @@ export function describeSwitchRestarts(stage: Stage): void {
       const { agent } = stage.here;
       const logged = agent.log().length;
       const waitLine = (text: string) => agent.until(text, () => agent.log().includes(text, logged), { seconds: 240 });
-      await waitLine("Lost a bridge");
+      await waitLine("Lost the connection to a bridge");
       const began = performance.now();
       // By then the old daemon is gone, and cannot cache a flow for the pair.
       await waitLine("no connection to ovsdb-server");

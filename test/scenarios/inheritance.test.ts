@@ -107,7 +107,7 @@ describe("inherited state", () => {
 
     lab.expectUndisturbed(tally);
     expect(here.agent.log())
-      .to.match(/cannot keep tag \d+/)
+      .to.match(/cannot keep local VLAN \d+/)
       .and.to.match(/1 tunnel entries on br-tun lead to no tunnel port/);
     expect(Number(await here.vsctl(`get Port ${lab.deviceOf(rival!)} tag`))).to.equal(await pairs[1]![1].tag());
     expect(await here.vsctl(`get Port ${tunnelled.device} other_config:net_uuid`)).to.include(networks[2]!.id);

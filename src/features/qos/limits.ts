@@ -15,7 +15,7 @@ export interface Limits {
   readonly dscp?: number;
 }
 
-/** To Neutron, a rate of 0 is no limit. Only Placement can promise a minimum for what a guest receives. */
+/** To Neutron, a rate of 0 is no limit. A minimum for ingress only guides Placement, so the switch ignores it. */
 export const limitsOfPolicy = remembered((policy: QosPolicy): Limits => {
   const limits: { -readonly [Key in keyof Limits]: Limits[Key] } = { kbps: {}, pktps: {} };
   for (const rule of policy.rules) {

@@ -1,4 +1,4 @@
-// The rows that keep bandwidths. They carry the Python agent's keys, so that each agent finds the other's.
+// The QoS and Queue rows that enforce bandwidth rules. They carry the Python agent's keys, so that each agent finds the other's.
 import type { Host, PortConfig } from "../../model/host.js";
 import type { Rate } from "../../model/meter.js";
 import type { Limits } from "./limits.js";

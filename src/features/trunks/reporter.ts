@@ -51,7 +51,7 @@ export class TrunkReporter {
   private readonly trunks = new Map<Uuid, TrunkState>();
   private readonly puller: ServerTask;
   private readonly caller: ServerTask;
-  private readonly backlog = new Backlog<Uuid>((id) => `settling the trunk of port ${id} with the server`);
+  private readonly backlog = new Backlog<Uuid>((id) => `reporting the trunk of port ${id} to the server`);
   private integration: BridgeRow | undefined;
 
   constructor(
@@ -59,7 +59,7 @@ export class TrunkReporter {
     private readonly onAnswer: () => void,
   ) {
     this.puller = context.readTask("pull trunks", (api, retries) => this.pullStale(api, retries));
-    this.caller = context.reportTask("settle trunks with the server", (api, retries) => this.call(api, retries));
+    this.caller = context.reportTask("report trunks to the server", (api, retries) => this.call(api, retries));
   }
 
   /** What a dry run cannot know. */
@@ -82,7 +82,7 @@ export class TrunkReporter {
     return guest?.portId && this.trunks.get(guest.portId)?.answer;
   }
 
-  /** Returns whether the server's word on a port of these trunks has changed. */
+  /** Returns whether the server's description of a port of these trunks has changed. */
   follow(bridges: readonly TrunkBridge[], integration: BridgeRow | undefined): boolean {
     const present = new Map(bridges.flatMap((bridge) => (bridge.guest?.portId ? [[bridge.guest.portId, bridge]] : [])));
     for (const id of this.trunks.keys()) if (!present.has(id)) this.trunks.delete(id);

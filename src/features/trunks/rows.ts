@@ -160,7 +160,7 @@ function pairChanges({ row, guest }: TrunkBridge, pair: Pair, { integration, por
   return changes;
 }
 
-/** What the Python agent cleans up by. It lists the subports in no order. */
+/** The Python agent reads this record to clean up a trunk. It lists the subports in no order. */
 function recordOf(trunk: Trunk, guest: Vif): MapEdit {
   const ids = trunk.subPorts.map(({ portId }) => portId);
   const written = guest.interface.externalIds.subport_ids;
@@ -184,12 +184,12 @@ export function trunkOf({ row }: TrunkBridge, answer: Answer<Trunk> | undefined)
   return trunk && trunkBridgeName(trunk.id) === row.name ? trunk : undefined;
 }
 
-/** A port that was taken over has a tag, but no note until it has been reported again. */
+/** A port that was taken over has a tag, but no `holdfast-reported` until it has been reported again. */
 function wasWired(row: PortRow | undefined): boolean {
   return row !== undefined && (liveTag(row) ?? row.interfaces[0]?.externalIds[Key.reported]) !== undefined;
 }
 
-/** One transaction towards the trunk's rows. `answer` is the server's word on the guest's port. */
+/** One transaction towards the trunk's rows. `answer` is the trunk that the server has for the guest's port. */
 export function trunkChanges(
   bridge: TrunkBridge,
   answer: Answer<Trunk> | undefined,

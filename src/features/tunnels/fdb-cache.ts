@@ -80,7 +80,7 @@ export class FdbCache {
     }
   }
 
-  /** Returns whether it concerned this host. */
+  /** Applies a message from the server. Returns whether it concerned this host. */
   take(notification: Notification): boolean {
     const concerned = this.concernedBy(notification);
     for (const remote of concerned) {

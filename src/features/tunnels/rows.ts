@@ -82,7 +82,7 @@ export function tunnelPortChanges(
   return changes;
 }
 
-/** Until the server has spoken for every network, any tunnel port may still bring in traffic. */
+/** Until the server has listed the peers of every network, any tunnel port may still bring in traffic. */
 export function unusedTunnelPorts({ settings, view }: Host, { peers, complete }: TunnelPlan): TunnelPort[] {
   if (!complete) return [];
   return tunnelPortsOn(view.bridges.get(settings.bridges.tunnel)).filter(

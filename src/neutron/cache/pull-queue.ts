@@ -275,7 +275,7 @@ export class PullQueue {
     return serverAtFault;
   }
 
-  /** A question about nothing tells a bad object from a server that fails at everything. */
+  /** Pulls an id that does not exist. If that works, the failure was caused by an object and not by the server. */
   private serverAnswers(): Promise<boolean> {
     return orFailure(this.source.fetch([NO_OBJECT])).then((reply) => !(reply instanceof Retryable));
   }
@@ -305,7 +305,7 @@ export class PullQueue {
     }
   }
 
-  /** The longer a request has kept the server, the longer its objects wait for the next. */
+  /** The longer the server took over a failed request, the longer its objects wait before they are pulled again. */
   private rest({ batch, resumed }: Request, tookMs: number): void {
     if (tookMs < SLOW_MS) return;
     for (const due of batch.values()) due.resting = true;

@@ -122,7 +122,7 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
     return this.started && this.resyncs === 0;
   }
 
-  /** The pull that has been due longest. A long line counts only from when it last moved. */
+  /** The pull that has been due longest. A long queue counts only from when it last moved. */
   get oldestDue(): Overdue | undefined {
     return oldestOf(this.queues.map((queue) => queue.oldestDue));
   }

@@ -50,7 +50,7 @@ export class RevisionTracker {
     return this.revisionOf(id) === DELETED;
   }
 
-  /** Is this copy news? `sentAt` is when it was asked for; a push has none. */
+  /** Is this copy at least as new as what is known? `sentAt` is when it was asked for; a push has none. */
   admit(id: Uuid, revision: number | undefined, sentAt = 0): boolean {
     const known = this.stampOf(id);
     const contested = known !== undefined && known.heardAt > sentAt;

@@ -121,7 +121,7 @@ export abstract class Store<T> {
     return unanswered;
   }
 
-  /** A copy that is news, of an object that may not be tracked. `sentAt` is absent for a push. */
+  /** Takes the newest copy of an object, which may not be tracked. `sentAt` is absent for a push. */
   protected abstract take(object: Primitive, sentAt?: number): void;
 
   protected takeAbsence(id: Uuid): void {

@@ -69,7 +69,7 @@ export function list<T>(item: z.ZodType<T>): z.ZodType<T[]> {
     .transform((items) => items ?? []);
 }
 
-/** A list whose items stand or fall one by one. */
+/** A list whose items are checked one by one, so that a bad item does not spoil the others. */
 export const parts = list(z.unknown());
 
 export const DATA = "versioned_object.data";
@@ -84,7 +84,7 @@ export function compact<T extends object>(value: T): T {
   return Object.fromEntries(Object.entries(value).filter(([, field]) => field !== undefined)) as T;
 }
 
-/** The server's order follows its database's whim, and must not look like a change. */
+/** The server returns lists in no fixed order, and a new order must not look like a change. */
 export function sortedBy<T>(items: readonly T[], key: (item: T) => string): T[] {
   return items.toSorted((a, b) => (key(a) < key(b) ? -1 : Number(key(a) > key(b))));
 }

@@ -109,7 +109,7 @@ export function decodeRule(fields: Fields): Decoded<Rule> {
 
 const group = z.object({ stateful: z.boolean(), rules: list(primitive) });
 
-/** The rules are left undecoded, as each has a life of its own. */
+/** The rules are left undecoded, because the server also pushes each rule by itself. */
 export function decodeGroup(fields: Fields): Decoded<{ stateful: boolean; rules: readonly Primitive[] }> {
   return check(group, fields);
 }
