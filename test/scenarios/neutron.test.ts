@@ -34,7 +34,7 @@ describe("the link to neutron-server, and the resource cache", () => {
       `[DEFAULT]\nhost = ${host}\ntransport_url = ${proxy.transportUrl}\n[ovs]\nlocal_ip = ${localIp}\n[agent]\nextensions = qos`,
     );
     const log = recordingLog();
-    const configurations = { ...tunnels.agentState!(settings), ...qos.agentState!(settings) };
+    const configurations = { ...tunnels.agentState!(settings), extensions: [qos.extension] };
     const link = new ServerLink(settings, log, () => ({
       devices: 0,
       datapathTypes: ["system"],

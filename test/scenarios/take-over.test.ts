@@ -68,7 +68,7 @@ for (const l2_population of [true, false]) {
     });
 
     it("hands back after being killed, with no preparation", async () => {
-      const [vlan, flat, vxlan] = scene.pairs as [lab.Pair, lab.Pair, lab.Pair];
+      const [vlan, flat, vxlan] = [scene.pairs[0]!, scene.pairs[1]!, scene.pairs[2]!];
       const rows = await rowsOf(here);
       await here.agent.kill();
       const cookies = await here.cookies();

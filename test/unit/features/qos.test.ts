@@ -11,6 +11,7 @@ import { qosFlowSets } from "../../../src/features/qos/flows.js";
 import { Desired } from "../../../src/pipeline/desired.js";
 import { uuid } from "../support/objects.js";
 import { settingsWith } from "../support/settings.js";
+import { EMPTY } from "../simulation/switch.js";
 
 const settings = settingsWith();
 const RATE = { rate: 800, burst: 0 };
@@ -18,7 +19,7 @@ const BANDWIDTH: Limits = { kbps: { ingress: RATE, egress: RATE }, pktps: {} };
 const PACKETS: Limits = { kbps: {}, pktps: { egress: RATE } };
 
 function port(n: number, limits: Limits | undefined, type = "", more: Partial<PortRow> = {}): QosPort {
-  const rest = { options: {}, ingressPolicingRate: 0, ingressPolicingBurst: 0 };
+  const rest = { options: {}, otherConfig: {}, ingressPolicingRate: 0, ingressPolicingBurst: 0 };
   const member = { uuid: `i${n}`, name: `p${n}`, type, ofport: n, externalIds: { "iface-id": uuid(n) }, ...rest };
   const row = {
     uuid: `p${n}`,
@@ -39,7 +40,7 @@ function viewWith(rows: Record<string, StringMap>): SwitchView {
   ]);
   const queue = { uuid: "shared", otherConfig: {}, externalIds: { type: "bandwidth_limit" } };
   const maps = { bridges: new Map(), qos: new Map(qos), queues: new Map([["shared", queue]]) };
-  return { datapathTypes: [], ifaceTypes: [], otherConfig: {}, ...maps };
+  return { ...EMPTY, ...maps };
 }
 
 describe("a port's limits", () => {

@@ -25,7 +25,11 @@ describe("a trunk bridge without a guest", () => {
     return async (...ports: string[]) => {
       const view = { bridges: new Map([bridge("br-int", []), bridge(name, ports)]) } as unknown as SwitchView;
       manager.observe!(view, {} as never);
-      written.push(...manager.compile!({} as Host, []).lateRows!.flatMap(({ changes }) => changes));
+      written.push(
+        ...manager.compile!({} as Host, []).lateRows!.flatMap(({ changes }) =>
+          changes.filter((change) => change !== undefined),
+        ),
+      );
       return written;
     };
   }

@@ -65,7 +65,7 @@ describe("RowCache", () => {
         const toggled = [...set, ...oldSet].filter((member) => set.includes(member) !== oldSet.includes(member));
         const pairs = [
           ...[...map].filter(([k, v]) => oldMap.get(k) !== v),
-          ...[...oldMap].filter(([k]) => !map.has(k)),
+          ...[...oldMap].filter(([k]) => !(map as Map<string, string>).has(k)),
         ];
         cache.take({ Port: { pa: { modify: { trunks: ["set", toggled], other_config: ["map", pairs] } } } }, false);
         expect(port("a").trunks).to.deep.equal(set.toSorted((x, y) => x - y));
