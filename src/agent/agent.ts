@@ -88,6 +88,10 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
       flush: (topic) => server.flush(topic),
       readTask: (job, work) => serverTasks.read(job, work),
       reportTask: (job, work) => serverTasks.report(job, work),
+      hostTask: (job, work) => serverTasks.host(job, work),
+      machine: environment.machine,
+      flowsInForce: () => dataplane.started && dataplane.integration.inForce,
+      revalidated: () => sw.vswitchd.revalidated(),
     };
     const managers = (this.managers = features.map((feature) => feature.create(context)));
     const parts = { dataplane, ports, managers, resources: cache.resources, downReporter: reports.down, wake };
@@ -291,6 +295,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     this.events.owners(this.reconciler.quarantined);
     this.events.ports(dirty);
     for (const task of [this.tasks.audit, this.tasks.datapath, this.reports.task]) task.wake();
+    for (const manager of this.managers) manager.afterPass?.();
     this.reports.up.track(dirty);
     this.ports.markClean(dirty);
     this.health.afterPass(dirty);

@@ -3,6 +3,7 @@ import type { Configurable } from "../config/load.js";
 import type { OptionName } from "../config/options.js";
 import type { Settings } from "../config/settings.js";
 import type { FoundSwitch } from "../dataplane/adoption.js";
+import type { Machine } from "../dataplane/machine.js";
 import type { Message, Subscription } from "../messaging/session.js";
 import type { Host, LocalNetwork } from "../model/host.js";
 import type { Resources } from "../model/resources.js";
@@ -53,6 +54,7 @@ export interface Context extends Pick<ReporterInputs, "log" | "cache" | "view"> 
   readonly settings: Settings;
   /** True under `plan` and `check`, where no report task runs and no time passes. */
   readonly dryRun: boolean;
+  readonly machine: Machine;
   readonly ports: Pick<PortTable, "all">;
   readonly upReports: Pick<UpReporter, "retries" | "canReport" | "candidates" | "report">;
   /** Asks for a pass, because something that `compile` or `check` depends on has changed. */
@@ -63,6 +65,12 @@ export interface Context extends Pick<ReporterInputs, "log" | "cache" | "view"> 
   readonly flush: (topic: string) => Promise<void>;
   readonly readTask: (job: string, work: ServerWork<NeutronReader>) => ServerTask;
   readonly reportTask: (job: string, work: ServerWork<NeutronApi>) => ServerTask;
+  /** For work on the host. It runs before the probe and in a dry run too, so it must ask before it writes. */
+  readonly hostTask: (job: string, work: () => Promise<void>) => ServerTask;
+  /** Whether packets meet this run's flows on br-int. That is never so before the probe. */
+  readonly flowsInForce: () => boolean;
+  /** Resolves once the datapath's cache has caught up with the flows. */
+  readonly revalidated: () => Promise<void>;
 }
 
 /** A running feature. The first group of methods is in the order in which a pass calls them. */
@@ -77,6 +85,8 @@ export interface Manager extends PortChecks {
   compile?(host: Host, takenMeters: readonly number[]): Contribution;
   /** These flows belong to the port, so they come and go together with its forwarding. */
   readonly compilePort?: PortCompiler;
+  /** Called at the end of every pass, also of one that has held or failed. */
+  afterPass?(): void;
 
   onPush?(push: Push): void;
   /** Messages may have been missed, so what they would have said must be pulled. The feature's tasks run next. */

@@ -38,6 +38,13 @@ export class ServerTasks {
     return this.add(job, async (retries) => this.server.api && work(this.server.api, retries));
   }
 
+  /** For work on the host, which goes on while the server is away. */
+  host(job: string, run: () => Promise<void>): Task {
+    const task = this.runner.add({ job, run, backoff: new Backoff(500, 10_000), after: this.afterRun });
+    this.tasks.push(task);
+    return task;
+  }
+
   /** Schedules that share `out` never have two calls about one subject out at once. */
   schedule(job: string, wake: () => void, out?: Map<string, number>): RetrySchedule {
     const retries = new RetrySchedule(job, this.log, wake, out);
@@ -57,9 +64,7 @@ export class ServerTasks {
 
   private add(job: string, work: (retries: RetrySchedule) => Promise<void>): Task {
     const retries = this.schedule(job, () => task.wake());
-    const run = async (): Promise<void> => (this.server.state.kind === "ready" ? work(retries) : undefined);
-    const task = this.runner.add({ job, run, backoff: new Backoff(500, 10_000), after: this.afterRun });
-    this.tasks.push(task);
+    const task = this.host(job, async () => (this.server.state.kind === "ready" ? work(retries) : undefined));
     return task;
   }
 }

@@ -1,11 +1,15 @@
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { networkInterfaces } from "node:os";
 import { bytesOf, familyOf, parseIp, type Ip } from "../model/values.js";
 import { codeOf } from "../util/errors.js";
+import { runProgram } from "../util/program.js";
 
 export interface Machine {
   hasAddress(ip: Ip): boolean;
+  hasIpv6(): boolean;
   listensOn(port: number): boolean;
+  /** Returns what the program has printed. Rejects with `ProgramError`. */
+  run(command: readonly string[], input?: string): Promise<string>;
 }
 
 const LISTENING = "0A";
@@ -32,6 +36,9 @@ export const thisMachine: Machine = {
     const running = Object.values(networkInterfaces()).flatMap((addresses) => addresses ?? []);
     return running.some(({ address }) => parseIp(address) === ip) || isAssigned(ip);
   },
+
+  hasIpv6: () => existsSync("/proc/self/net/if_inet6"),
+  run: runProgram,
 
   listensOn(port) {
     const suffix = `:${port.toString(16).toUpperCase().padStart(4, "0")}`;

@@ -17,7 +17,12 @@ import type { FakeBroker } from "../support/fake-broker.js";
 import { recordingLog } from "../support/settings.js";
 import type { SimulatedSwitch } from "./switch.js";
 
-export const MACHINE = { hasAddress: () => true, listensOn: () => false };
+export const MACHINE = {
+  hasAddress: () => true,
+  hasIpv6: () => true,
+  listensOn: () => false,
+  run: ([name]: readonly string[]) => Promise.reject(new Error(`The simulation has no ${name}`)),
+};
 
 export interface Weather {
   /** The chance that a bundle times out, having been committed or not. */
