@@ -29,6 +29,8 @@ export interface Feature extends Configurable {
   readonly usesMeters?: true;
   /** Called whether or not the feature is enabled. */
   findLoss?(settings: Settings, found: FoundSwitch): Promise<Loss | undefined> | Loss | undefined;
+  /** Like `findLoss`, for what the feature needs of the host. It is called on a switch without flows too. */
+  examine?(settings: Settings, found: FoundSwitch, machine: Machine): Promise<Loss | undefined>;
   /** Must start no work of its own. The agent runs the tasks that it declares. */
   create(context: Context): Manager;
 }
@@ -85,6 +87,8 @@ export interface Manager extends PortChecks {
   compile?(host: Host, takenMeters: readonly number[]): Contribution;
   /** These flows belong to the port, so they come and go together with its forwarding. */
   readonly compilePort?: PortCompiler;
+  /** Called when the switch has committed the flows of the last `compile`. */
+  afterFlows?(): void;
   /** Called at the end of every pass, also of one that has held or failed. */
   afterPass?(): void;
 

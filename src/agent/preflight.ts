@@ -47,9 +47,12 @@ export async function findLosses(
   features: readonly Feature[],
   settings: Settings,
   found: FoundSwitch,
+  machine: Machine,
 ): Promise<Loss[]> {
-  if (found.pipeline === "none") return [];
-  const losses = await Promise.all(features.map(async (feature) => feature.findLoss?.(settings, found)));
+  const losses = await Promise.all([
+    ...features.map(async (feature) => feature.examine?.(settings, found, machine)),
+    ...(found.pipeline === "none" ? [] : features).map(async (feature) => feature.findLoss?.(settings, found)),
+  ]);
   return losses.filter((loss) => loss !== undefined);
 }
 

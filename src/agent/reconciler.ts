@@ -169,6 +169,7 @@ export class Reconciler {
     if (!(await this.installFlows(host, adopted))) return;
     await setup.secureBridges();
     await Promise.all(Array.from(dataplane.bridges.values(), (bridge) => bridge.confirmEntry()));
+    for (const manager of managers) manager.afterFlows?.();
 
     const inPlace = dirty.filter(({ state }) => this.hasFlows(state, host));
     const checksum = writesByRow(host.view, [downReporter.checksumChange(this.integrationRow) ?? []].flat());
@@ -177,9 +178,10 @@ export class Reconciler {
     await meters.removeUnused();
 
     const unreachable = new Set(wanted.flatMap((each) => each.unreachable ?? []));
+    const unready = new Set(wanted.flatMap((each) => each.unready ?? []));
     for (const port of tagged) {
       const { config, mapping } = port.state;
-      if (!config || !mapping || !this.hasFlows(port.state, host)) continue;
+      if (!config || !mapping || !this.hasFlows(port.state, host) || unready.has(config.portId)) continue;
       const { localVlan } = mapping;
       ports.send(port, { kind: "committed", installed: { config, localVlan, reachable: !unreachable.has(localVlan) } });
     }
@@ -247,7 +249,7 @@ export class Reconciler {
     const { settings, machine, log, sw, server, features } = this.environment;
     const { dataplane, ports, managers, downReporter } = this.parts;
     const reading = findSwitch(settings, sw.ofctl, dataplane.rows.view).then(
-      async (found) => [found, await findLosses(features, settings, found)] as const,
+      async (found) => [found, await findLosses(features, settings, found, machine)] as const,
     );
     const [found, losses] = await reading.catch(async (error: unknown) => {
       if (error instanceof SwitchError) this.loseBridge(settings.bridges.integration);

@@ -1,5 +1,5 @@
 // A feature's part in `holdfast trace`.
-import type { Output, Trace } from "../control/shapes.js";
+import type { Output, PortStatus, Trace } from "../control/shapes.js";
 import type { PortConfig } from "../model/host.js";
 import type { Resources } from "../model/resources.js";
 import type { PortRow, SwitchView } from "../model/switch.js";
@@ -41,5 +41,9 @@ export interface Tracer {
   remoteMacOf?(port: PortConfig, address: Ip): Mac | undefined;
   /** The purpose of a step on one of the feature's own bridges, or null if it has none. Nothing for other bridges. */
   purposeOf?(step: Step, view: SwitchView): string | null | undefined;
+  /** Says why a packet that the switch lets through may still be lost. */
+  obstacleOf?(leg: TracedLeg): Promise<string | undefined>;
+  /** Its part of what `holdfast ports` shows. */
+  describe?(port: PortState, view: SwitchView): Partial<PortStatus>;
   explain?(leg: TracedLeg): Partial<Pick<Trace, "filters" | "qos" | "outputs">>;
 }

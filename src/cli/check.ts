@@ -78,7 +78,7 @@ async function missingTools(): Promise<Problem[]> {
   return (await Promise.all(tried)).flat();
 }
 
-async function examineSwitch({ settings, sw, features }: ThisHost): Promise<SwitchSide> {
+async function examineSwitch({ settings, sw, features, machine }: ThisHost): Promise<SwitchSide> {
   const vswitchd = new Vswitchd(settings.ovsRunDirectory, settings.bridges.integration, 5000);
   const [view, answer, problems] = await Promise.all([
     orFailure(readSwitch(settings.ovsdb)),
@@ -89,7 +89,7 @@ async function examineSwitch({ settings, sw, features }: ThisHost): Promise<Swit
   if (tooOld) problems.push({ severity: "error", message: tooOld.message, fix: "Upgrade it first" });
   const readFlows = async (rows: SwitchView): Promise<Pick<SwitchSide, "hasFlows" | "losses">> => {
     const flows = await findSwitch(settings, sw.ofctl, rows);
-    return { hasFlows: flows.pipeline !== "none", losses: await findLosses(features, settings, flows) };
+    return { hasFlows: flows.pipeline !== "none", losses: await findLosses(features, settings, flows, machine) };
   };
   const readable = !(view instanceof Error || answer instanceof Error) && problems.length === 0;
   const flows = readable ? await orFailure(readFlows(view)) : undefined;

@@ -8,16 +8,19 @@ export const bridgeMappings: Type<Map<string, string>> = (value) => {
   throw new BadValue("maps two physical networks to one bridge", "Give each physical network a bridge of its own");
 };
 
-export const firewallDriver: Type<"openvswitch" | "noop"> = (value) => {
+export const firewallDriver: Type<"openvswitch" | "iptables_hybrid" | "noop"> = (value) => {
   if (/^(openvswitch|neutron\.agent\.linux\.openvswitch_firewall(\.firewall)?[.:]OVSFirewallDriver)$/.test(value)) {
     return "openvswitch";
+  }
+  if (/^(iptables_hybrid|neutron\.agent\.linux\.iptables_firewall[.:]OVSHybridIptablesFirewallDriver)$/.test(value)) {
+    return "iptables_hybrid";
   }
   if (/^(|noop|neutron\.agent\.firewall[.:]NoopFirewallDriver)$/.test(value)) return "noop";
   throw new BadValue(
     "is a firewall driver that holdfast does not have",
     /iptables/i.test(value)
-      ? "Move this host's guests to the openvswitch driver first, or keep the Python agent here"
-      : "Choose openvswitch or noop",
+      ? "That one is for the Linux bridge agent, and filters nothing on Open vSwitch. Choose iptables_hybrid or openvswitch"
+      : "Choose openvswitch, iptables_hybrid or noop",
   );
 };
 

@@ -87,7 +87,7 @@ export const CORE_OPTIONS = {
   "[agent] report_interval": number(types.float(0, types.MAX_SECONDS), 30, "Seconds between heartbeats. 0: none"),
   "[agent] log_agent_heartbeats": flag(false, "Ask the server to log each heartbeat"),
 
-  "[securitygroup] firewall_driver": option(neutron.firewallDriver, "", "openvswitch or noop, or their class paths. Unset: noop. Any other is refused"),
+  "[securitygroup] firewall_driver": option(neutron.firewallDriver, "", "openvswitch, iptables_hybrid or noop, or their class paths. Unset: noop. Any other is refused"),
   "[securitygroup] enable_security_group": flag(true, "Apply security groups"),
   "[securitygroup] permitted_ethertypes": option(neutron.ethertypes, "", "Ethertypes to let through besides IP and ARP"),
 
@@ -207,10 +207,12 @@ export const UNSUPPORTED: readonly Unsupported[] = [
     ovs: "ovsdb_debug",
   }),
   group("ignored", "holdfast has health checks of its own", { DEFAULT: "rpc_ping_enabled" }),
-  group("ignored", "Only a driver or an extension that holdfast refuses would use these", {
-    DEFAULT: "base_mac dhcp_lease_duration dns_domain global_physnet_mtu",
+  group("ignored", "holdfast applies security groups in the switch, under the iptables_hybrid driver too", {
     agent: "comment_iptables_rules debug_iptables_rules use_random_fully",
     securitygroup: "enable_ipset",
+  }),
+  group("ignored", "Only an extension that holdfast refuses would use these", {
+    DEFAULT: "base_mac dhcp_lease_duration dns_domain global_physnet_mtu",
     network_log: "rate_limit burst_limit local_output_log_base",
     dhcp: "enable_ipv6 dhcp_renewal_time dhcp_rebinding_time",
     local_ip: "static_nat",

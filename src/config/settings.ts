@@ -74,7 +74,7 @@ export interface TunnelSettings {
 }
 
 export interface FirewallSettings {
-  readonly driver: "openvswitch" | "noop";
+  readonly driver: "openvswitch" | "iptables_hybrid" | "noop";
   /** False where noop is only the default. */
   readonly driverNamed: boolean;
   /** `enable_security_group`. */

@@ -67,6 +67,10 @@ export interface PortStatus {
   readonly addressPairs: readonly { readonly mac: string; readonly cidr: string }[];
   readonly protection: "stateful" | "stateless" | "anti-spoofing" | "none" | null;
   readonly groups: readonly string[];
+  /** The qbr bridge between the guest and the switch, if it is plugged for the iptables_hybrid driver. */
+  readonly linuxBridge: string | null;
+  /** Null if its connections are tracked in its local VLAN's zone. */
+  readonly conntrackZone: number | null;
   /** The parts of the port, its groups and its QoS policy that cannot be used. The port runs without them. */
   readonly leftOut: readonly { readonly what: string; readonly reason: string }[];
 }
@@ -145,7 +149,8 @@ export interface Trace {
   readonly portId: string;
   readonly direction: "ingress" | "egress";
   readonly packet: Packet;
-  readonly verdict: "allowed" | "dropped";
+  /** `unknown`: the switch allows the packet, but something outside it may not. */
+  readonly verdict: "allowed" | "dropped" | "unknown";
   readonly reason: string;
   /** The ports of a router on this host that lie on its way. */
   readonly via: readonly string[];

@@ -87,7 +87,7 @@ export class Dataplane {
   /** A local VLAN that is given out again must carry no connection or learned MAC over, even after a crash. */
   async cleanVlans(newVlans: Set<number>): Promise<void> {
     for (const localVlan of newVlans) {
-      if (this.context.settings.firewall.driver === "openvswitch") await this.integration.watch.flushZone(localVlan);
+      if (this.context.settings.firewall.driver !== "noop") await this.integration.watch.flushZone(localVlan);
       this.forgetVlan(localVlan);
       newVlans.delete(localVlan);
     }

@@ -95,7 +95,7 @@ export function portStatusOf(snapshot: Snapshot, state: PortState): PortStatus {
   const { vif, config, mapping } = state;
   const port = config ?? lastGood(state.answer);
   const segment = config?.segment;
-  return {
+  const status: PortStatus = {
     id: vif.portId ?? vif.claim,
     interface: vif.row.name,
     ofport: vif.interface.ofport ?? null,
@@ -117,8 +117,12 @@ export function portStatusOf(snapshot: Snapshot, state: PortState): PortStatus {
     addressPairs: port?.addressPairs.map(({ mac, cidr }) => ({ mac, cidr })) ?? [],
     protection: config?.protection ?? null,
     groups: port?.groupIds ?? [],
+    linuxBridge: null,
+    conntrackZone: null,
     leftOut: leftOutOf(state.answer, config, snapshot.resources),
   };
+  const { tracers, view } = snapshot;
+  return tracers.reduce((all, tracer) => ({ ...all, ...(view && tracer.describe?.(state, view)) }), status);
 }
 
 export function portWaitOf(snapshot: Snapshot, id: string, version: string | undefined): PortWait {

@@ -72,6 +72,8 @@ function whyDropped(snapshot: Snapshot, leg: Leg, filters: readonly Filtering[],
 interface Passage extends Pick<Trace, "filters" | "qos" | "outputs" | "steps" | "command"> {
   /** Why the packet ends here. */
   readonly dropped: string | undefined;
+  /** Why it may still be lost outside the switch. */
+  readonly obstacle: string | undefined;
 }
 
 async function follow(snapshot: Snapshot, sw: SwitchReader, leg: Leg, family: Family): Promise<Passage> {
@@ -93,7 +95,9 @@ async function follow(snapshot: Snapshot, sw: SwitchReader, leg: Leg, family: Fa
   const arrives = receiver ? outputs.some(({ portId }) => portId === receiver.vif.claim) : outputs.length > 0;
   const qos = explained.flatMap((each) => each.qos ?? []).filter(({ direction }) => arrives || direction === "egress");
   const dropped = arrives ? undefined : whyDropped(snapshot, leg, filters, steps);
-  return { filters, qos, outputs, steps, command: ["ovs-appctl", ...command], dropped };
+  const obstacles = await Promise.all(snapshot.tracers.map(async (tracer) => tracer.obstacleOf?.(traced)));
+  const obstacle = obstacles.find((reason) => reason !== undefined);
+  return { filters, qos, outputs, steps, command: ["ovs-appctl", ...command], dropped, obstacle };
 }
 
 export async function trace(snapshot: Snapshot, sw: SwitchReader, question: TraceQuestion): Promise<Trace> {
@@ -104,6 +108,7 @@ export async function trace(snapshot: Snapshot, sw: SwitchReader, question: Trac
   const { dropped, outputs } = onward ?? first;
   const filters = [...first.filters, ...(onward?.filters ?? [])];
   const steps = [...first.steps, ...(onward?.steps ?? [])];
+  const obstacle = first.obstacle ?? onward?.obstacle;
   const caveat = unreached
     ? `, but no router on this host leads to port ${unreached.vif.claim}, whose filter is not traced`
     : "";
@@ -111,8 +116,8 @@ export async function trace(snapshot: Snapshot, sw: SwitchReader, question: Trac
     portId: port.vif.claim,
     direction: question.direction,
     packet: legs[0].packet,
-    verdict: dropped === undefined ? "allowed" : "dropped",
-    reason: dropped ?? whyAllowed(port, filters, steps) + caveat,
+    verdict: dropped !== undefined ? "dropped" : obstacle !== undefined ? "unknown" : "allowed",
+    reason: dropped ?? (obstacle ? `the switch allows it, but ${obstacle}` : whyAllowed(port, filters, steps) + caveat),
     via: via.map(({ vif }) => vif.claim),
     filters,
     qos: [...first.qos, ...(onward?.qos ?? [])],

@@ -3,9 +3,10 @@ import type { Feature } from "../agent/feature.js";
 import { ancillary } from "./ancillary/index.js";
 import { dvr } from "./dvr/index.js";
 import { firewall } from "./firewall/index.js";
+import { hybrid } from "./hybrid/index.js";
 import { portHints } from "./port-hints/index.js";
 import { qos } from "./qos/index.js";
 import { trunks } from "./trunks/index.js";
 import { tunnels } from "./tunnels/index.js";
 
-export const FEATURES: readonly Feature[] = [firewall, tunnels, qos, dvr, trunks, ancillary, portHints];
+export const FEATURES: readonly Feature[] = [firewall, hybrid, tunnels, qos, dvr, trunks, ancillary, portHints];

@@ -104,9 +104,17 @@ export function standingOf(id: Uuid, resources: Resources): Standing | Blocker {
   return { stateful: group.stateful, demand, awaited };
 }
 
-function protectionOf(port: Port, resources: Resources, { firewall }: HostSettings): Protection | Blocker {
+/** A subport has no tap, and neither has a vhost-user guest. So the hybrid driver's chains never see their packets. */
+function escapesIptables(port: Port, { row, interface: { type } }: Vif): boolean {
+  const isVhostUser = type.startsWith("dpdkvhostuser") || activeBinding(port)?.vifType === "vhostuser";
+  return isVhostUser || row.name.startsWith("spi-");
+}
+
+function protectionOf(port: Port, vif: Vif, resources: Resources, { firewall }: HostSettings): Protection | Blocker {
   if (!port.portSecurity || isNetworkOwned(port)) return "none";
   if (firewall.driver === "noop") return "anti-spoofing";
+  if (firewall.driver === "iptables_hybrid" && (!firewall.enabled || escapesIptables(port, vif)))
+    return "anti-spoofing";
   if (!firewall.enabled) return "none";
   const standings: Standing[] = [];
   for (const id of port.groupIds) {
@@ -190,7 +198,7 @@ export function decide(vif: Vif, resources: Resources, settings: HostSettings): 
   if (bound === undefined) return refused(`the server has not bound it (${activeBinding(port)?.vifType ?? "unbound"})`);
   const segment = reachable(bound, settings);
   if ("reason" in segment) return segment;
-  const protection = protectionOf(port, resources, settings);
+  const protection = protectionOf(port, vif, resources, settings);
   if (typeof protection !== "string") return protection;
   return { kind: "wire", config: configOf(port, { ofport, version, role, segment, protection }, resources) };
 }

@@ -85,7 +85,11 @@ export function hasDevice({ ofport }: PortConfig): boolean {
   return ofport !== NO_DEVICE;
 }
 
-export function isFiltered(port: PortConfig): boolean {
+export function hasSecurityGroups({ firewall }: HostSettings): boolean {
+  return firewall.driver !== "noop" && firewall.enabled;
+}
+
+export function isFiltered(port: Pick<PortConfig, "protection">): boolean {
   return port.protection === "stateful" || port.protection === "stateless";
 }
 

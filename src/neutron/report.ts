@@ -43,7 +43,6 @@ export function buildReport(settings: Settings, state: AgentState, extras: Repor
     topic: "N/A",
     uuid: randomUUID(),
     configurations: {
-      ovs_hybrid_plug: false,
       baremetal_smartnic: false,
       ...settings.reported,
       bridge_mappings: Object.fromEntries(bridges.mappings),

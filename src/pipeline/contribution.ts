@@ -1,5 +1,6 @@
 import type { Meter } from "../model/meter.js";
 import { type RowChange, type SwitchView, findPortRow } from "../model/switch.js";
+import type { Uuid } from "../model/values.js";
 import type { FlowSet } from "./flow-set.js";
 
 /** One owner's changes to OVSDB, which are made together or not at all. */
@@ -21,6 +22,8 @@ export interface Contribution {
   readonly lateRows?: readonly Write[];
   /** The local VLANs whose flood lists are still missing. Their ports are not ready. */
   readonly unreachable?: readonly number[];
+  /** The ports that get their flows and their tags, but lack something outside the switch. They are not ready. */
+  readonly unready?: readonly Uuid[];
   /** By owner: why ovs-vswitchd cannot use a row that it was given. This keeps the host out of sync. */
   readonly failures?: ReadonlyMap<string, string>;
 }

@@ -90,15 +90,24 @@ function compileForeignPort(bridge: string, port: ForeignPort, filteredVlans: re
   return direct === undefined ? flows : [...flows, ...compileAnswers(bridge, direct, port, filteredVlans)];
 }
 
-/** The Python agent applies a guest's ingress rules to a trunk's frames, and to an access port's on flat networks alone. */
-function meetsFilters({ tag, trunks }: ForeignPort, { localVlan, segment }: LocalNetwork): boolean {
-  if (tag === localVlan) return segment.type === "flat";
+/**
+ * The openvswitch driver applies a guest's ingress rules to a trunk's frames, and to an access port's on flat networks
+ * alone. The hybrid driver applies them to all.
+ */
+function meetsFilters(
+  { tag, trunks }: ForeignPort,
+  { localVlan, segment }: LocalNetwork,
+  { firewall }: HostSettings,
+): boolean {
+  if (tag === localVlan) return segment.type === "flat" || firewall.driver === "iptables_hybrid";
   return trunks === "all" || trunks.includes(localVlan);
 }
 
 export function foreignPortFlowSets(host: Host): FlowSet[] {
   return foreignPortsOf(host).map((port) => {
-    const vlans = host.networks.flatMap((network) => (meetsFilters(port, network) ? network.localVlan : []));
+    const vlans = host.networks.flatMap((network) =>
+      meetsFilters(port, network, host.settings) ? network.localVlan : [],
+    );
     const owner = { name: `foreign-port/${port.name}` };
     return flowSet(owner, compileForeignPort, host.settings.bridges.integration, port, vlans);
   });

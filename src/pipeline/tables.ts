@@ -30,6 +30,7 @@ export const Int = named({
   egress: 111,
   egressState: 112,
   egressVerdict: 113,
+  sourceAddress: 115,
   forward: 120,
   learned: 121,
   switching: 122,
@@ -100,6 +101,8 @@ export const Check = {
   egress: 2,
   /** Judge the packet that opened the connection, rather than this one. */
   origin: 4,
+  /** One receiver's copy of a broadcast, which is yet to be judged. */
+  copy: 8,
 } as const;
 
 /** Values of `Reg.attempt`. A learn action that is refused clears the lowest bit. */

@@ -31,12 +31,15 @@ export interface Pipeline {
   add: Column;
 }
 
-/** Stops the agent, and keeps a copy of what it has installed. */
+/** Stops the agent, and keeps a copy of its flows and its iptables rules. */
 export async function savePipeline(host: lab.Host, name: string, add: Column): Promise<Pipeline> {
   await host.agent.stop();
   const files = new Map<string, string>();
   for (const bridge of BRIDGES) files.set(bridge, await saveFlows(host, bridge, name));
+  const rules = `${host.runDir}/${name}.iptables`;
+  await host.sh(`iptables-save >${rules}`);
   const install = async () => {
+    await host.run(`iptables-restore ${rules}`);
     for (const [bridge, file] of files) await host.ofctl(`--bundle replace-flows ${bridge} ${file}`);
   };
   return { install, add };

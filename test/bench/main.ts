@@ -7,18 +7,18 @@ import { busy } from "./cases/busy.js";
 import { fleet } from "./cases/fleet.js";
 import { groups } from "./cases/groups.js";
 import { growth } from "./cases/growth.js";
-import { host } from "./cases/host.js";
+import { host, hybrid } from "./cases/host.js";
 import { macs } from "./cases/macs.js";
 import { chart } from "./chart.js";
 import { type Options, progress } from "./options.js";
 import type { Sheet } from "./sheet.js";
 
-const CASES = { host, growth, groups, busy, macs, fleet };
+const CASES = { host, hybrid, growth, groups, busy, macs, fleet };
 
 const command = new Command("tools/bench")
   .description("Runs holdfast and the Python agent on the same work. Give it an idle machine.")
   .addArgument(new Argument("[case...]", "what to measure").choices(Object.keys(CASES)).default(["host"]))
-  .option("--ports <number>", "host: its ports, over 10 networks and 10 groups", count, 200)
+  .option("--ports <number>", "host, hybrid: its ports, over 10 networks and 10 groups", count, 200)
   .option(
     "--sizes <numbers>",
     "growth: rising numbers of ports",

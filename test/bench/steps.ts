@@ -51,7 +51,7 @@ export async function waitMarked(host: lab.Host, ports: readonly lab.Port[], opt
     "--",
     "wait-until",
     "Interface",
-    lab.deviceOf(port),
+    lab.switchDeviceOf(port),
     "external_ids:holdfast-installed=true",
   ];
   // ovs-vsctl checks each condition at each change, so it first waits for the port that was plugged last.

@@ -268,7 +268,7 @@ export class CaseMaker {
 /** Whether real frames can bring the case about, and teach neither switch a wrong place for a MAC. */
 export function canBeSent({ from, to, packet, state, marked, stray }: Case, { stations }: World, mode: Mode): boolean {
   if (marked || stray || state === "established" || state === "invalid" || from.network.type === "vxlan") return false;
-  if (isStateless(mode, from) || isStateless(mode, to)) return false;
+  if (mode !== "hybrid" && (isStateless(mode, from) || isStateless(mode, to))) return false;
   const others = stations.filter((station) => station !== from);
   return isFiltered(mode, from) && packet.ip && !packet.ip.target
     ? others.every(({ mac }) => mac !== packet.srcMac || from.pairs.every((pair) => pair.mac !== mac))

@@ -56,13 +56,13 @@ export interface Round {
   sent: number;
 }
 
-function describe({ kinds, from, to, state, packet, opening }: Case): string {
+export function describe({ kinds, from, to, state, packet, opening }: Case): string {
   const origin = opening ? `, opened by ${packetFields(opening.packet).join()}` : "";
   return `${kinds[0]}, ${from.kind} to ${to?.kind ?? "nobody"} on ${from.network.type}, ${state}: ${packetFields(packet).join()}${origin}`;
 }
 
 /** The differences ask about one packet many times. */
-function remembering(ask: Ask): Ask {
+export function remembering(ask: Ask): Ask {
   const answers = new Map<Case, Promise<Outputs>>();
   return (sent) => answers.get(sent) ?? answers.set(sent, ask(sent)).get(sent)!;
 }

@@ -125,6 +125,11 @@ export const DIFFERENCES: Record<string, Difference> = {
   },
 };
 
+/** Those of docs/hybrid.md that a frame can show. */
+export const HYBRID_DIFFERENCES: Record<string, Difference> = Object.fromEntries(
+  ["A MAC that two ports claim", "Unknown unicast"].map((name) => [name, DIFFERENCES[name]!]),
+);
+
 function gatewayMacs({ from, packet }: Case, world: World): { right: string; other: string } {
   const [four, six] = ([4, 6] as const).map((family) => routerOf(world, from.network, family)!.mac) as [string, string];
   return familyOf(packet.ip!.src) === 4 ? { right: four, other: six } : { right: six, other: four };
@@ -164,7 +169,8 @@ export const ROUTING_DIFFERENCES: Record<string, Difference> = {
 /** Where holdfast must send the packet, and the differences that have changed the answer. */
 export async function expectation(sent: Case, python: Ask, setting: Setting) {
   const used = new Set<string>();
-  const ask = Object.entries({ ...DIFFERENCES, ...ROUTING_DIFFERENCES }).reduceRight<Ask>(
+  const differences = setting.mode === "hybrid" ? HYBRID_DIFFERENCES : { ...DIFFERENCES, ...ROUTING_DIFFERENCES };
+  const ask = Object.entries(differences).reduceRight<Ask>(
     (next, [name, difference]) =>
       async (asked) => {
         const changed = await difference(asked, next, setting);
@@ -173,7 +179,10 @@ export async function expectation(sent: Case, python: Ask, setting: Setting) {
         return changed ?? plain;
       },
     // Conntrack accepts no neighbour advertisement, and the Python agent relies on that to drop a false one.
-    (asked) => python(isIcmpv6(asked, NEIGHBOUR_ADVERTISEMENT) ? { ...asked, state: "invalid" } : asked),
+    (asked) =>
+      python(
+        setting.mode !== "hybrid" && isIcmpv6(asked, NEIGHBOUR_ADVERTISEMENT) ? { ...asked, state: "invalid" } : asked,
+      ),
   );
   return { outputs: await ask(sent), used };
 }

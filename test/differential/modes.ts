@@ -5,6 +5,7 @@ export const PERMITTED_ETHERTYPE = 0x4008;
 
 export const MODES = {
   openvswitch: { firewall_driver: "openvswitch", enable_security_group: true },
+  hybrid: { firewall_driver: "iptables_hybrid", enable_security_group: true },
   noop: { firewall_driver: "noop", enable_security_group: true },
   disabled: { firewall_driver: "openvswitch", enable_security_group: false },
 } as const;
@@ -12,7 +13,7 @@ export const MODES = {
 export type Mode = keyof typeof MODES;
 
 export function isFiltered(mode: Mode, station: Station | undefined): boolean {
-  return mode === "openvswitch" && station?.kind === "guest";
+  return (mode === "openvswitch" || mode === "hybrid") && station?.kind === "guest";
 }
 
 export function isStateless(mode: Mode, station: Station | undefined): boolean {

@@ -28,7 +28,7 @@ export interface Remotes {
 const NAMES = { 6: "tcp", 17: "udp", 33: "dccp", 47: "gre", 50: "esp", 112: "vrrp", 132: "sctp", 136: "udplite" };
 const PORTLESS = [47, 50, 112, 253];
 /** The server takes a range for these, and neither agent can match it. */
-const UNMATCHED_PORTS = [33, 136];
+export const UNMATCHED_PORTS = [33, 136];
 
 function randomRange(random: Random): Pick<Rule, "min" | "max"> {
   const min = random.pick([1, 22, 67, 255, 1024, 32767, 65535, 1 + random.below(65535), 1 + random.below(2000)]);

@@ -2,7 +2,8 @@
  * Two switches that the server takes for one host, so that each agent wires the very same ports. They are cut off from
  * the physical networks, where they would meet. A third host is the far end of their tunnels.
  */
-import { type Cloud, type Host, type Ini, mergeIni, plugClause } from "../lab/index.js";
+import { enableIpv6, linuxBridgeScript } from "../lab/hybrid.js";
+import { type Cloud, type Host, type Ini, mergeIni, Namespace, plugClause } from "../lab/index.js";
 import { dvrMacOf } from "../lab/router.js";
 import { type Mode, MODES, PERMITTED_ETHERTYPE } from "./modes.js";
 import { dummyColumns, WIRE } from "./probe.js";
@@ -28,6 +29,8 @@ export class Twins {
   mode: Mode = "openvswitch";
   /** With distributed routing. */
   dvrMacs?: DvrMacs;
+  /** Under the hybrid driver: by twin, the namespace that has the other ends of its devices. */
+  private readonly guests = new Map<Host, Namespace>();
   private plugged: Station[] = [];
   /** The ports that l2population tells of. */
   private onPeer: Station[] = [];
@@ -38,7 +41,7 @@ export class Twins {
     readonly peer: Host,
   ) {}
 
-  static async start(cloud: Cloud, { distributed = false } = {}): Promise<Twins> {
+  static async start(cloud: Cloud, { distributed = false, hybrid = false } = {}): Promise<Twins> {
     const config = distributed ? DISTRIBUTED : PLAIN;
     const [holdfast, python, peer] = await Promise.all([
       cloud.host({ config, start: false }),
@@ -47,8 +50,9 @@ export class Twins {
     ]);
     const twins = new Twins(holdfast, python, peer);
     for (const host of twins.both) {
-      const wire = `add-port br-provider ${WIRE} -- set Interface ${WIRE}`;
-      await host.vsctl(`del-port eth1 -- del-port eth2 -- ${wire}`, ...dummyColumns(host, WIRE));
+      if (hybrid) await twins.prepareHybrid(host);
+      const dummy = hybrid ? [] : ["--", "set", "Interface", WIRE, ...dummyColumns(host, WIRE)];
+      await host.vsctl(`del-port eth1 -- del-port eth2 -- add-port br-provider ${WIRE}`, ...dummy);
       await host.vsctl("add-port br-underlay underlay -- set Interface underlay type=dummy");
       await host.run(`ip address replace ${holdfast.localIp}/24 dev br-underlay`);
       host.configure(mergeIni(COMMON, { DEFAULT: { host: holdfast.name }, ovs: { local_ip: holdfast.localIp } }));
@@ -77,8 +81,13 @@ export class Twins {
     for (const host of this.both) {
       const clauses = this.plugged.filter(hasDevice).flatMap((station) => {
         const place = station.trunk && { bridge: station.trunk.bridge, tag: null };
-        return plugClause(station.port!, { ...place, columns: dummyColumns(host, nameOf(station)) });
+        const columns = this.mode === "hybrid" ? [] : dummyColumns(host, nameOf(station));
+        return plugClause(station.port!, { ...place, columns });
       });
+      for (const station of this.mode === "hybrid" ? this.plugged : []) {
+        await this.addDevice(host, nameOf(station));
+        await host.sh(linuxBridgeScript(station.port!));
+      }
       await host.vsctl("", ...gone, ...clauses);
     }
     if (this.dvrMacs) this.python.startAgent();
@@ -97,6 +106,25 @@ export class Twins {
     await Promise.all(this.both.map((host) => host.restartAgent({ signal: "SIGKILL" })));
     await this.waitPython();
     await this.waitHoldfast();
+  }
+
+  guestsOf(host: Host): Namespace {
+    return this.guests.get(host)!;
+  }
+
+  private async prepareHybrid(host: Host): Promise<void> {
+    this.mode = "hybrid";
+    host.configure({ securitygroup: MODES.hybrid });
+    this.guests.set(host, await Namespace.create(`${host.name}-guests`));
+    await this.guestsOf(host).sh("echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6");
+    await this.addDevice(host, WIRE);
+    await enableIpv6(host);
+  }
+
+  private async addDevice(host: Host, name: string): Promise<void> {
+    await host.attach(name, this.guestsOf(host), name);
+    await host.sh(`echo 1 >/proc/sys/net/ipv6/conf/${name}/disable_ipv6`);
+    await this.guestsOf(host).run(`ip link set ${name} up`);
   }
 
   private async plugPeer({ stations }: World): Promise<void> {

@@ -1,5 +1,5 @@
 /** A seeded set of networks, groups and ports, made on the server. */
-import { deviceOf } from "../lab/index.js";
+import { deviceOf, switchDeviceOf } from "../lab/index.js";
 import type { Cloud, Fields, Network, NetworkType, Port } from "../lab/index.js";
 import { edgesOf, type Family, familyOf } from "./addresses.js";
 import type { Random } from "./random.js";
@@ -52,7 +52,9 @@ export const nameOf = (station: Station): string => deviceOf(station.port!);
 
 /** Its interface on br-int. */
 export function innerNameOf(station: Station): string {
-  return station.trunk ? nameOf(station).replace("tap", station.trunk.vlan ? "spi-" : "tpi-") : nameOf(station);
+  return station.trunk
+    ? nameOf(station).replace("tap", station.trunk.vlan ? "spi-" : "tpi-")
+    : switchDeviceOf(station.port!);
 }
 
 export function routerOf({ stations }: World, network: Network, family: Family): Station | undefined {

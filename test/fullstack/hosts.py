@@ -5,8 +5,9 @@ import signal
 
 import fixtures
 from neutron.agent.common import ovs_lib
-from neutron.agent.linux import interface
+from neutron.agent.linux import interface, ip_lib, iptables_manager
 from neutron.common import utils
+from neutron.tests.common import net_helpers
 from neutron.tests.fullstack.resources import config, environment
 from ovsdbapp.backend.ovs_idl import connection
 from ovsdbapp.schema.open_vswitch import impl_idl
@@ -129,6 +130,28 @@ def find_bridges():
         original(fixture)
 
 
+def plug_hybrid_on_hosts():
+    """A hybrid guest's Linux bridge, and the iptables rules that the tests look for, are in its host's namespace."""
+    @replace(net_helpers.OVSPortFixture, "hybrid_plug_port")
+    def _(_original, guest, name):
+        switch, end = switch_of_bridge[guest.bridge.br_name], guest.port_id[:11]
+        # The userspace datapath fills in no checksums.
+        switch.sh(f"""ip link add qbr{end} up type bridge forward_delay 0
+                      ip link add qvb{end} master qbr{end} up type veth peer qvo{end}
+                      ip link add tap{end} master qbr{end} up type veth peer {name} netns {guest.namespace}
+                      ip link set qvo{end} up
+                      ethtool -K qvb{end} tx off
+                      ip -n {guest.namespace} link set {name} address {guest.mac} up""")
+        ids = {"iface-id": guest.port_id, "iface-status": "active", "attached-mac": guest.mac}
+        guest.bridge.add_port(f"qvo{end}", ("external_ids", ids))
+        guest.addCleanup(guest.bridge.delete_port, f"qvo{end}")
+        guest.port = ip_lib.IPDevice(name, guest.namespace)
+
+    @replace(iptables_manager.IptablesManager, "get_rules_for_table")
+    def _(_original, _manager, table):
+        return current[-1].sh(f"iptables-save -t {table}").splitlines()
+
+
 def watch_agents():
     """An agent that refuses its configuration fails the test at once, with its reason."""
     @replace(environment.Environment, "wait_until_env_is_up")
@@ -148,4 +171,5 @@ def install():
     central.make_current()
     separate_hosts()
     find_bridges()
+    plug_hybrid_on_hosts()
     watch_agents()

@@ -1,10 +1,11 @@
-"""Three checks of test_qos name the Python agent's own tables and registers. These look where holdfast has the same."""
+"""Some checks name the Python agent's own tables, registers and chains. These look where holdfast has the same."""
 import re
 
 from neutron.common import utils
 from neutron.tests.common.agents import l2_extensions
-from neutron.tests.fullstack import test_qos
+from neutron.tests.fullstack import test_firewall, test_qos
 
+import hosts
 from support import replace, sh
 
 # As in src/pipeline/tables.ts.
@@ -41,6 +42,15 @@ def wait_for_meter(bridge, port, port_id, direction, mac=None):
 def install():
     l2_extensions.wait_until_dscp_marking_rule_applied_ovs = wait_for_mark
     l2_extensions.wait_until_pkt_meter_rule_applied_ovs = wait_for_meter
+
+    # holdfast has no filter rule for a tap, only its zone. And it sets no iptables_cleaned when the chains have gone.
+    @replace(test_firewall.FirewallMigrationTestCase, "_validate_iptables_rules")
+    def _(_original, test, guests):
+        rules = "".join(test.iptables_manager.get_rules_for_table("raw"))
+        if not all(f"tap{guest.neutron_port['id'][:11]}" in rules for guest in guests):
+            raise test_firewall.IptablesNotConfiguredException(rules)
+
+    test_firewall.ovs_iptables.is_bridge_cleaned = lambda _: "neutron" not in hosts.current[-1].sh("iptables-save")
 
     # holdfast has no counterpart of the flow that sends a port's packets through table 0 again.
     @replace(test_qos.TestBwLimitQoSOvs, "assertIn")

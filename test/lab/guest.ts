@@ -1,5 +1,6 @@
 import type { Fields, Port } from "./api.js";
 import type { Host } from "./host.js";
+import { isHybrid, linuxBridgeScript } from "./hybrid.js";
 import { Machine } from "./machine.js";
 import type { Datapath } from "./switch.js";
 import type { Patience } from "./wait.js";
@@ -29,10 +30,15 @@ export function deviceOf(port: { id: string }): string {
   return `tap${port.id.slice(0, 11)}`;
 }
 
+/** What Nova plugs into the switch. */
+export function switchDeviceOf(port: Port): string {
+  return deviceOf(port).replace("tap", isHybrid(port) ? "qvo" : "tap");
+}
+
 /** The arguments for ovs-vsctl that write what os-vif writes. Several clauses make one transaction. */
 export function plugClause(port: Port, options: PlugOptions = {}): string[] {
   const { bridge = "br-int", tag = 4095, externalIds, columns = [], datapath = "netdev" } = options;
-  const device = deviceOf(port);
+  const device = switchDeviceOf(port);
   const ids = { "iface-id": port.id, "iface-status": "active", "attached-mac": port.mac_address, ...externalIds };
   return [
     ...["--", "--may-exist", "add-br", bridge, "--", "set", "Bridge", bridge, `datapath_type=${datapath}`],
@@ -45,6 +51,8 @@ export function plugClause(port: Port, options: PlugOptions = {}): string[] {
 /** A virtual machine: a namespace on a veth. */
 export class Guest extends Machine {
   readonly device: string;
+  /** Its tap, or its qvo if its binding asks for a Linux bridge. */
+  readonly onSwitch: string;
 
   private constructor(
     readonly host: Host,
@@ -52,12 +60,14 @@ export class Guest extends Machine {
   ) {
     super("guest");
     this.device = deviceOf(port);
+    this.onSwitch = switchDeviceOf(port);
   }
 
   /** Boots a guest for a port that exists, and leaves it unplugged. */
   static async boot(host: Host, port: Port): Promise<Guest> {
     const guest = new Guest(host, port);
     await guest.power(host, guest.device, port.mac_address, addressesOf(port));
+    if (isHybrid(port)) await host.besideSwitch(linuxBridgeScript(port));
     return guest;
   }
 
@@ -71,7 +81,7 @@ export class Guest extends Machine {
   }
 
   async unplug(): Promise<void> {
-    await this.host.vsctl(`del-port ${this.device}`);
+    await this.host.vsctl(`del-port ${this.onSwitch}`);
   }
 
   /** Updates the port. The guest takes on a new MAC or new addresses. */
@@ -90,17 +100,17 @@ export class Guest extends Machine {
   }
 
   ofport(): Promise<number> {
-    return this.host.ofport(this.device);
+    return this.host.ofport(this.onSwitch);
   }
 
   /** Its local VLAN, or NaN if it has no tag. */
   async tag(): Promise<number> {
-    return Number(await this.host.vsctl(`get Port ${this.device} tag`));
+    return Number(await this.host.vsctl(`get Port ${this.onSwitch} tag`));
   }
 
   /** One of its Interface's external_ids. */
   async externalId(key: string): Promise<string | undefined> {
-    const value = await this.host.vsctl(`--if-exists get Interface ${this.device} external_ids:${key}`);
+    const value = await this.host.vsctl(`--if-exists get Interface ${this.onSwitch} external_ids:${key}`);
     return value.startsWith('"') ? (JSON.parse(value) as string) : value || undefined;
   }
 }

@@ -143,6 +143,11 @@ export class Host extends Switch {
     return this.agent.until("its first report", alive, { everyMs: this.runsPython ? 500 : 250 });
   }
 
+  /** Runs a shell script on the kernel that has the switch's devices. */
+  besideSwitch(script: string): Promise<string> {
+    return this.sh(script);
+  }
+
   /** Runs the holdfast command here, whatever its exit code. */
   holdfast(...args: string[]): Promise<Outcome> {
     return this.attempt("", ...HOLDFAST, ...args);

@@ -33,6 +33,17 @@ export class KernelHost extends Host {
     this.vm.relay(`${this.runDir}/${socket}`, `${RUN_DIR}/${socket}`);
   }
 
+  override besideSwitch(script: string): Promise<string> {
+    return this.vm.sh(script);
+  }
+
+  /** From now on the agent's iptables, ipset and conntrack commands act on the virtual machine. */
+  async shareNetfilter(): Promise<void> {
+    await this.vm.sh("modprobe br_netfilter");
+    const variants = ["iptables", "ip6tables"].flatMap((name) => ["", "-save", "-restore"].map((end) => name + end));
+    this.env.PATH = `${this.vm.offer([...variants, "ipset", "conntrack"])}:${process.env.PATH}`;
+  }
+
   /** The tap of one of the virtual machine's NICs becomes the guest's NIC. */
   override async attach(device: string, machine: Namespace, nic = "eth0", mtu = 1400): Promise<void> {
     const { inside, tap } = this.vm.takeNic();

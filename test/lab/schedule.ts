@@ -31,6 +31,8 @@ const SECONDS: Record<string, number> = {
   "tunnel-peers": 80,
   neutron: 20,
   host: 110,
+  hybrid: 130,
+  "hybrid-differential": 90,
   qos: 90,
   trunks: 85,
   differential: 120,
@@ -54,8 +56,8 @@ const UNIT_SECONDS = 80;
 /** These run on Neutron 26 as well. */
 const CORE = ["restart", "neutron", "switch/ofctl", "switch/ovsdb", "switch/vswitchd", "switch/watch"];
 
-/** These need its oslo.messaging or its API. */
-const EPOXY_ONLY = ["messaging/cluster", "port-hints"];
+/** These need its oslo.messaging, its API or its agent. */
+const EPOXY_ONLY = ["messaging/cluster", "port-hints", "hybrid-differential"];
 
 export interface Batch {
   release: Release;

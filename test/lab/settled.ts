@@ -5,7 +5,7 @@ const TUNNELS: readonly unknown[] = ["vxlan", "gre", "geneve"];
 
 /** The mark of a tunnel network's first port waits for the network's table, which only its up report asks for. */
 async function isWritten(guest: Guest): Promise<boolean> {
-  const ids = await guest.host.vsctl(`get Interface ${guest.device} external_ids`);
+  const ids = await guest.host.vsctl(`get Interface ${guest.onSwitch} external_ids`);
   return /holdfast-installed="?true/.test(ids) && /holdfast-reported="[^"]* up /.test(ids);
 }
 

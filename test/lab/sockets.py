@@ -117,6 +117,9 @@ def obey(key, order):
         open_socket(key, **order["open"])
     elif "send" in order and key in sockets:
         sockets[key][0].send(bytes.fromhex(order["send"]))
+    elif "push" in order:
+        for sock in sockets[key][2:]:  # After an echo server's own two come its connections.
+            sock.send(bytes.fromhex(order["push"]))
     elif "close" in order:
         close(key)
         emit(key, "closed")

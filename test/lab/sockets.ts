@@ -69,6 +69,11 @@ export class RemoteSocket {
     this.order({ send: Buffer.from(data).toString("hex") });
   }
 
+  /** Makes an echo server speak unasked, on each of its TCP connections. */
+  push(text: string): void {
+    this.order({ push: Buffer.from(text).toString("hex") });
+  }
+
   close(): Promise<void> {
     return (this.closing ??= new Promise((resolve) => {
       this.onClosed = () => {

@@ -161,6 +161,8 @@ export class Stream {
   readonly counts: Counts = { sent: 0, arrived: 0, lost: 0, duplicates: 0 };
   /** When each lost datagram was sent, to compare with the logs. */
   readonly lostAt: Date[] = [];
+  /** And each that arrived. */
+  readonly arrivedAt: Date[] = [];
   private readonly timer: NodeJS.Timeout;
   private readonly pending = new Set<Promise<void>>();
   private failure?: unknown;
@@ -192,7 +194,7 @@ export class Stream {
     let finish!: () => void;
     const finished = new Promise<void>((resolve) => (finish = () => void setImmediate(resolve)));
     let timer = setTimeout(finish, seconds * 1000);
-    arrivals.set(text, () => arrived++ || this.counts.arrived++);
+    arrivals.set(text, () => arrived++ || (this.counts.arrived = this.arrivedAt.push(sentAt)));
     const onData = (data: Buffer): void => {
       if (data.toString() !== text || echoed++ > 0) return;
       clearTimeout(timer);

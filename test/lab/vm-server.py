@@ -1,6 +1,6 @@
 """Runs inside the virtual machine, for vm.ts. A connection's first line is a JSON object that says what it is for:
 
-{"script": TEXT}   runs a shell script, and answers with its outcome
+{"script": TEXT}   runs a shell script on the optional "input", and answers with its outcome
 {"socket": PATTERN} joins the connection to the Unix socket whose path matches, or closes it if none listens
 """
 import glob
@@ -12,8 +12,8 @@ import threading
 PORT = 22000
 
 
-def run(client, script):
-    done = subprocess.run(["sh", "-ec", script], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+def run(client, script, text):
+    done = subprocess.run(["sh", "-ec", script], input=text, capture_output=True, text=True)
     outcome = {"exitCode": done.returncode, "stdout": done.stdout.rstrip(), "stderr": done.stderr.rstrip()}
     client.sendall(json.dumps(outcome).encode())
 
@@ -46,7 +46,7 @@ def serve(client):
     with client, client.makefile("rb") as reader:
         order = json.loads(reader.readline() or "{}")
         if "script" in order:
-            run(client, order["script"])
+            run(client, order["script"], order.get("input", ""))
         elif "socket" in order:
             relay(client, reader, order["socket"])
 

@@ -1,5 +1,5 @@
 /** Debian's kernel under QEMU's software emulation, on the lab's root. It is slow, so as little as possible runs there. */
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { connect, createServer, type Socket } from "node:net";
 import { text } from "node:stream/consumers";
 import { layFabrics } from "./fabric.js";
@@ -90,6 +90,14 @@ export class Vm {
     throw new Error(
       `${script.trim()} exited with ${exitCode} in the virtual machine: ${(stderr || stdout).slice(-1500)}`,
     );
+  }
+
+  /** Returns a folder for PATH, whose programs run there. */
+  offer(programs: readonly string[]): string {
+    const folder = scratch("vm/programs");
+    writeFileSync(`${folder}/address`, `${ADDRESS} ${SERVER_PORT}`);
+    for (const name of programs) symlinkSync(`${import.meta.dirname}/vm-command.py`, `${folder}/${name}`);
+    return folder;
   }
 
   /** Makes a Unix socket here that leads to the one there whose path matches `pattern`. */

@@ -14,7 +14,7 @@ export interface Tally {
   /** TCP connections that did not survive. */
   broken: number;
   duplicates: number;
-  /** Which streams lost datagrams, and when. */
+  /** Which streams lost datagrams or let them through, and when. */
   losses: string[];
 }
 
@@ -22,6 +22,13 @@ export interface WatchOptions {
   everyMs?: number;
   /** False leaves out the stream to the closed port, for guests without a filter. */
   filtered?: boolean;
+}
+
+function describeTimes([from, to]: Pair, fate: string, dates: readonly Date[]): string[] {
+  const times = dates.map((time) => time.toISOString().slice(11));
+  return times.length > 0
+    ? [`${from.name} to ${to.ip}: ${times.length} ${fate}, from ${times[0]} to ${times.at(-1)}`]
+    : [];
 }
 
 export async function waitConnected(pairs: readonly Pair[]): Promise<void> {
@@ -49,10 +56,10 @@ export async function watch(
     leaked: sum(blocked, "arrived"),
     broken,
     duplicates: sum(allowed, "duplicates"),
-    losses: ways.flatMap(([from, to], index) => {
-      const times = allowed[index]!.lostAt.map((time) => time.toISOString().slice(11));
-      return times.length > 0 ? `${from.name} to ${to.ip}: ${times.length}, from ${times[0]} to ${times.at(-1)}` : [];
-    }),
+    losses: [
+      ...allowed.flatMap(({ lostAt }, index) => describeTimes(ways[index]!, "lost", lostAt)),
+      ...blocked.flatMap(({ arrivedAt }, index) => describeTimes(pairs[index]!, "let through", arrivedAt)),
+    ],
   });
 
   // Segments in flight are what would make a wrong rule mark a connection as invalid.

@@ -74,7 +74,7 @@ describe("a restart", () => {
       ["local_ip", { ovs: { local_ip: "198.51.100.250" } }],
       ["datapath_type", { ovs: { datapath_type: "system" } }],
       ["bridge_mappings", { ovs: { bridge_mappings: "physnet1:br-missing" } }],
-      ["firewall_driver", { securitygroup: { firewall_driver: "iptables_hybrid" } }],
+      ["firewall_driver", { securitygroup: { firewall_driver: "iptables" } }],
     ];
     let good: lab.Ini;
 

@@ -3,6 +3,7 @@ import { expect } from "chai";
 import { describeConnecting } from "../kernel/connecting.js";
 import { describeFeatures } from "../kernel/features.js";
 import { describeFiltering } from "../kernel/filtering.js";
+import { describeHybrid } from "../kernel/hybrid.js";
 import { describeQos } from "../kernel/qos.js";
 import { describeRestarts } from "../kernel/restarts.js";
 import { Stage } from "../kernel/stage.js";
@@ -34,3 +35,4 @@ describe("on the kernel datapath", () => {
 });
 
 describeFeatures();
+describeHybrid();

@@ -11,10 +11,10 @@ import { learnSender } from "../../pipeline/learning.js";
 import { pairMacsOf } from "../../pipeline/pair-macs.js";
 import { Int, Reg } from "../../pipeline/tables.js";
 
-const ARP: Match = { dl_type: EtherType.arp };
-const ADVERTISEMENT = icmpv6Match(Icmpv6.neighbourAdvertisement);
+export const ARP: Match = { dl_type: EtherType.arp };
+export const ADVERTISEMENT = icmpv6Match(Icmpv6.neighbourAdvertisement);
 /** Unless the code is matched too, Open vSwitch 3.1 has the kernel cache the verdict for every target. */
-const advertising = (target: Cidr): Match => ({ ...ADVERTISEMENT, icmp_code: 0, nd_target: target });
+export const advertising = (target: Cidr): Match => ({ ...ADVERTISEMENT, icmp_code: 0, nd_target: target });
 const PASS = [resubmit(Int.forward)];
 const EGRESS = [resubmit(Int.egress)];
 
@@ -23,9 +23,18 @@ function pairsOf({ mac, fixedIps, addressPairs }: PortConfig): AddressPair[] {
   return [...own.map((ip) => ({ mac, cidr: hostCidr(ip) })), ...addressPairs];
 }
 
-function sourceFlows(bridge: string, port: PortConfig): (priority: number, match: Match, actions: Action[]) => Flow {
+/** What the port may claim in ARP and neighbour advertisements, under any driver but openvswitch. */
+export function claimsOf(port: PortConfig): Cidr[] {
+  return [...pairsOf(port).map(({ cidr }) => cidr), ...macsOf(port).map((mac) => hostCidr(linkLocal(mac)))];
+}
+
+export function sourceFlows(
+  bridge: string,
+  port: PortConfig,
+  table = Int.source,
+): (priority: number, match: Match, actions: Action[]) => Flow {
   const flow = flowsFor(bridge, "check the port's source addresses");
-  return (priority, match, actions) => flow(Int.source, priority, { [Reg.port]: port.ofport, ...match }, actions);
+  return (priority, match, actions) => flow(table, priority, { [Reg.port]: port.ofport, ...match }, actions);
 }
 
 /** The openvswitch driver's: each packet's MAC and address must be a pair of the port's. */
@@ -58,7 +67,7 @@ export function compileAntiSpoofing(bridge: string, port: PortConfig, onOwnMac: 
   const flow = sourceFlows(bridge, port);
   const macs = macsOf(port);
   const checked = [...onOwnMac, ...PASS];
-  const all = [...pairsOf(port).map(({ cidr }) => cidr), ...macs.map((mac) => hostCidr(linkLocal(mac)))];
+  const all = claimsOf(port);
   const check = (family: Family, kind: Match, claims: (cidr: Cidr) => Match[], then: Action[]): Flow[] => {
     const own = all.filter((cidr) => familyOf(cidr) === family);
     // As under the Python agent, 0.0.0.0/0 lifts the check of neighbour advertisements too.

@@ -2,7 +2,6 @@
 //
 // Every packet is judged by the rules as they are now. A reply or a related packet passes only while the packet that
 // opened its connection would, so nothing in conntrack has to be marked or deleted when a rule changes.
-import type { FirewallSettings } from "../../config/settings.js";
 import type { PortConfig } from "../../model/host.js";
 import { DIRECTIONS, type Direction } from "../../model/objects.js";
 import { literal, parseCidr, type Uuid } from "../../model/values.js";
@@ -44,6 +43,14 @@ export const ALLOWED = 1;
 const ONLY_RELATED = ["+trk", "+rel", "-new", "-est", "-rpl"] as const;
 export const UNSPECIFIED = { 4: literal(parseCidr, "0.0.0.0"), 6: literal(parseCidr, "::") };
 const LINK_GROUPS = literal(parseCidr, "ff02::/16");
+/** What a guest may send from :: before it has an address. */
+export const ADDRESS_PROBES = [Icmpv6.neighbourSolicitation, Icmpv6.listenerReport, Icmpv6.listenerReportV2].map(
+  (type): Match => ({
+    ...icmpv6Match(type),
+    ...addressMatch("src", UNSPECIFIED[6]),
+    ...addressMatch("dst", LINK_GROUPS),
+  }),
+);
 
 /** A packet that the rules of this direction judge, by its own header or its opener's. */
 export function rulesOf(direction: Direction): Match {
@@ -54,9 +61,20 @@ function judge(side: Direction, check: number): Action[] {
   return [set(Reg.check, check), set(Reg.allowedBy, 0), resubmit(Int.groups), resubmit(SIDES[side].verdict)];
 }
 
-function compileExceptions(bridge: string, ethertypes: readonly number[]): Flow[] {
-  const allow = flowsFor(bridge, "always allowed");
+export function judgePacket(side: Direction): Action[] {
+  return judge(side, Check[side]);
+}
+
+export function compileServerBan(bridge: string): Flow[] {
   const forbid = flowsFor(bridge, "a guest may not act as a DHCP server or a router");
+  const serving = [...FAMILIES.map((family) => dhcpMatch(family, "server")), icmpv6Match(Icmpv6.routerAdvertisement)];
+  // A fragment shows no ports, so look again once the kernel's conntrack has put the packet together.
+  return serving.flatMap((match) => [forbid(Int.egress, 100, match, []), forbid(Int.egressState, 110, match, [])]);
+}
+
+/** The openvswitch driver's. */
+export function compileExceptions(bridge: string, ethertypes: readonly number[]): Flow[] {
+  const allow = flowsFor(bridge, "always allowed");
   const spoof = flowsFor(bridge, "the advertised address is not one of the port's");
   const { listenerQuery, routerSolicitation, routerAdvertisement, neighbourSolicitation, neighbourAdvertisement } =
     Icmpv6;
@@ -70,13 +88,7 @@ function compileExceptions(bridge: string, ethertypes: readonly number[]): Flow[
     ...reports.map((report) => ({ ...report, dl_dst: MULTICAST })),
   ];
   const addressless = addressMatch("src", UNSPECIFIED[6]);
-  const probes = [neighbourSolicitation, Icmpv6.listenerReport, Icmpv6.listenerReportV2].map((type) => ({
-    ...icmpv6Match(type),
-    ...addressless,
-    ...addressMatch("dst", LINK_GROUPS),
-    dl_dst: MULTICAST,
-  }));
-  const serving = [...dhcp("server"), icmpv6Match(routerAdvertisement)];
+  const probes = ADDRESS_PROBES.map((probe) => ({ ...probe, dl_dst: MULTICAST }));
   const inward = [
     { dl_type: EtherType.arp },
     ...dhcp("server"),
@@ -93,8 +105,7 @@ function compileExceptions(bridge: string, ethertypes: readonly number[]): Flow[
       addressless,
       [],
     ),
-    // A fragment shows no ports, so look again once the kernel's conntrack has put the packet together.
-    ...serving.flatMap((match) => [forbid(Int.egress, 100, match, []), forbid(Int.egressState, 110, match, [])]),
+    ...compileServerBan(bridge),
     // One for the port's own address has passed the source check, and does not come here.
     spoof(Int.egress, 100, icmpv6Match(neighbourAdvertisement), []),
     ...inward.map((match) => allow(Int.ingress, 100, match, [resubmit(Int.deliver)])),
@@ -126,16 +137,15 @@ function compileSide(bridge: string, side: Direction): Flow[] {
       ]),
     ),
     decide(state, 80, { ct_state: ["+trk", "+rel"] }, judge(side, Check[side] | Check.origin)),
-    decide(state, 0, {}, judge(side, Check[side])),
+    decide(state, 0, {}, judgePacket(side)),
     decide(verdict, 10, { [Reg.allowedBy]: { value: ALLOWED, mask: ALLOWED } }, [resubmit(next)]),
     flowsFor(bridge, "no rule allows the packet")(verdict, 0, {}, []),
   ];
 }
 
-export function compileFirewall(bridge: string, { permittedEthertypes }: FirewallSettings): Flow[] {
+export function compileTracking(bridge: string): Flow[] {
   const conntrack = flowsFor(bridge, "track connections");
   return [
-    ...compileExceptions(bridge, permittedEthertypes),
     ...DIRECTIONS.flatMap((side) => compileSide(bridge, side)),
     // Two local ports share a zone, so one pass through conntrack serves both filters.
     conntrack(Int.ingress, 20, { ct_state: ["+trk"] }, [resubmit(Int.ingressState)]),
@@ -164,7 +174,7 @@ function tryShare(groupIds: readonly Uuid[], curtailed: ReadonlyMap<Uuid, readon
 }
 
 /** Ties a port to its groups. Without a group no rule is tried, and only the exceptions pass. */
-export function compileFilter(bridge: string, port: PortConfig): Flow[] {
+export function compileFilter(bridge: string, port: PortConfig, judged: readonly Match[] = [{}]): Flow[] {
   const flow = flowsFor(bridge, "apply the port's security groups");
   const { groupIds, curtailed } = port;
   const match = { [Reg.port]: port.ofport };
@@ -174,5 +184,10 @@ export function compileFilter(bridge: string, port: PortConfig): Flow[] {
       )
     : [flow(Int.groups, 10, match, tryGroups(groupIds))];
   const untracked = port.protection === "stateless" ? DIRECTIONS : [];
-  return [...tries, ...untracked.map((side) => flow(SIDES[side].start, 50, match, judge(side, Check[side])))];
+  return [
+    ...tries,
+    ...untracked.flatMap((side) =>
+      judged.map((kind) => flow(SIDES[side].start, 50, { ...match, ...kind }, judgePacket(side))),
+    ),
+  ];
 }

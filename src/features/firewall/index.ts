@@ -1,8 +1,9 @@
 // Security groups and anti-spoofing. model/decision.ts says which protection a port has, and this compiles it.
 import { READ_ELSEWHERE, type Feature, type Loss } from "../../agent/feature.js";
-import type { Settings } from "../../config/settings.js";
+import { flag } from "../../config/options.js";
+import type { FirewallSettings, Settings } from "../../config/settings.js";
 import type { FoundSwitch } from "../../dataplane/adoption.js";
-import { isFiltered, type Host, type HostSettings, type PortConfig } from "../../model/host.js";
+import { hasSecurityGroups, isFiltered, type Host, type PortConfig } from "../../model/host.js";
 import { liveTag, vifsOn } from "../../model/vif.js";
 import { Objects } from "../../neutron/versions.js";
 import type { Flow } from "../../ovs/openflow/flow.js";
@@ -12,23 +13,27 @@ import { learnSender } from "../../pipeline/learning.js";
 import { isOpen } from "../../pipeline/switching.js";
 import { Int } from "../../pipeline/tables.js";
 import { compileAntiSpoofing, compileSourceCheck, compileSpoofDrop } from "./anti-spoofing.js";
-import { compileFilter, compileFirewall } from "./filter.js";
+import { compileExceptions, compileFilter, compileTracking } from "./filter.js";
+import { compileHybridExceptions, compileHybridPort } from "./hybrid-verdicts.js";
+import { multicastFlowSets } from "./multicast.js";
 import { securityGroupFlowSets } from "./security-groups.js";
 import { explainFilters } from "./trace.js";
 
 /** Nova plugs a guest under this name when the agent has reported the iptables_hybrid driver. */
 const HYBRID_PORT = /^qvo[0-9a-f]{8}-/;
 
-function hasSecurityGroups({ firewall }: HostSettings): boolean {
-  return firewall.driver === "openvswitch" && firewall.enabled;
+function compileFirewall(bridge: string, { driver, permittedEthertypes }: FirewallSettings): Flow[] {
+  const exceptions =
+    driver === "iptables_hybrid" ? compileHybridExceptions(bridge) : compileExceptions(bridge, permittedEthertypes);
+  return [...exceptions, ...compileTracking(bridge)];
 }
 
-function compile(host: Host): Contribution {
+function compile(host: Host, filtersMulticast: boolean): Contribution {
   const { bridges, firewall } = host.settings;
   const flows = [flowSet(sharedOwner("anti-spoofing"), compileSpoofDrop, bridges.integration)];
   if (hasSecurityGroups(host.settings))
     flows.push(flowSet(sharedOwner("firewall"), compileFirewall, bridges.integration, firewall));
-  return { flows: flows.concat(securityGroupFlowSets(host)) };
+  return { flows: flows.concat(securityGroupFlowSets(host), filtersMulticast ? multicastFlowSets(host) : []) };
 }
 
 function compilePort(bridge: string, port: PortConfig): Flow[] {
@@ -38,14 +43,18 @@ function compilePort(bridge: string, port: PortConfig): Flow[] {
   return compileAntiSpoofing(bridge, port, isOpen(port) ? learnSender(port.ofport) : []);
 }
 
+function compilePortAsHybrid(bridge: string, port: PortConfig): Flow[] {
+  return (isFiltered(port) ? compileHybridPort : compilePort)(bridge, port);
+}
+
 async function findLoss(settings: Settings, { pipeline, view, table }: FoundSwitch): Promise<Loss | undefined> {
   const { firewall, bridges } = settings;
   if (hasSecurityGroups(settings)) return undefined;
-  const vifs = pipeline === "other" ? vifsOn(view.bridges.get(bridges.integration)) : [];
+  const vifs = vifsOn(view.bridges.get(bridges.integration));
   const hybrid = vifs.some(({ row }) => HYBRID_PORT.test(row.name) && liveTag(row) !== undefined);
   // Both agents' firewalls come back from conntrack in this table.
   const filters = (await table(Int.ingressTracked.id)).length > 0;
-  if (!filters && !hybrid) return undefined;
+  if (!filters && !(hybrid && pipeline === "other")) return undefined;
   const effect = filters
     ? `${bridges.integration} applies security groups now, and a start switches every one of them off`
     : "this host's guests are plugged for the iptables_hybrid driver, and after a start nothing maintains their security groups";
@@ -56,7 +65,7 @@ async function findLoss(settings: Settings, { pipeline, view, table }: FoundSwit
       fix: "Set it to true to keep them",
     };
   const option = "[securitygroup] firewall_driver";
-  const keep = filters ? "Set it to openvswitch to keep them" : "Keep the Python agent on this host to keep them";
+  const keep = `Set it to ${!hybrid ? "openvswitch" : filters ? "iptables_hybrid or openvswitch, as it was," : "iptables_hybrid"} to keep them`;
   if (firewall.driverNamed) return { option, message: `it is noop: ${effect}`, fix: keep };
   return {
     option,
@@ -66,14 +75,38 @@ async function findLoss(settings: Settings, { pipeline, view, table }: FoundSwit
   };
 }
 
+const OPTIONS = {
+  "[holdfast] filter_multicast": flag(
+    false,
+    "Apply the ingress rules to IP broadcast and multicast. Always so under iptables_hybrid",
+  ),
+};
+
+declare module "../../config/options.js" {
+  interface OptionTables {
+    firewall: typeof OPTIONS;
+  }
+}
+
+declare module "../../config/settings.js" {
+  interface Settings {
+    readonly filterMulticast: boolean;
+  }
+}
+
 export const firewall: Feature = {
+  options: OPTIONS,
+  configure: (values) => ({
+    filterMulticast:
+      values.get("[holdfast] filter_multicast") || values.get("[securitygroup] firewall_driver") === "iptables_hybrid",
+  }),
   enabled: () => true,
   resources: (settings) =>
     hasSecurityGroups(settings) ? [Objects.SecurityGroup, Objects.SecurityGroupRule, Objects.AddressGroup] : [],
   findLoss,
   create: ({ settings }) => ({
-    compile,
-    compilePort,
+    compile: (host) => compile(host, settings.filterMulticast),
+    compilePort: settings.firewall.driver === "iptables_hybrid" ? compilePortAsHybrid : compilePort,
     tracer: { explain: (leg) => ({ filters: explainFilters(settings.bridges.integration, leg) }) },
   }),
 };

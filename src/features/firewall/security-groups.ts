@@ -126,6 +126,11 @@ function compileMember(bridge: string, { id, direction, family }: RemoteSet, { c
   });
 }
 
+/** To the hybrid driver, a member's address pair of /0 stands for everybody, whatever their MAC. */
+function compileHybridMember(bridge: string, remote: RemoteSet, { cidr }: Member): Flow[] {
+  return compileMember(bridge, remote, { cidr });
+}
+
 function membersOwner({ id, direction, family }: RemoteSet): string {
   return `members/${id}/${direction}/ipv${family}`;
 }
@@ -168,7 +173,7 @@ export function securityGroupFlowSets({ resources, networks, settings }: Host): 
       flowSetOfEach(
         { name, neededBy: { anyOfGroups: users.get(name) ?? [] } },
         lastGood(resources.members.get(remote.id)) ?? [],
-        compileMember,
+        settings.firewall.driver === "iptables_hybrid" ? compileHybridMember : compileMember,
         bridge,
         remote,
       ),

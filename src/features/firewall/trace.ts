@@ -49,7 +49,10 @@ export function explainFilters(integration: string, leg: TracedLeg): Filtering[]
   for (const { table, actions } of leg.steps.filter(({ bridge }) => bridge === integration)) {
     const direction = VERDICTS.get(table);
     const port = direction && leg.ports.find(({ config }) => config && config.ofport === registers.get(Reg.port));
-    if (port) filters.push(filteringOf(leg, port, direction, registers.get(Reg.allowedBy) ?? 0));
+    const tag = registers.get(Reg.allowedBy) ?? 0;
+    // The hybrid driver lets some packets pass that no rule allows.
+    if (port && (tag !== 0 || !actions.some((action) => action.startsWith("resubmit") || action.startsWith("goto"))))
+      filters.push(filteringOf(leg, port, direction, tag));
     // A flow's actions come before those of the flows that it resubmits to, as far as these two registers go.
     for (const action of actions) {
       const [, value, register] = /^set_field:(\w+)->(reg\d+)$/.exec(action) ?? [];

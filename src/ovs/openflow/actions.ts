@@ -90,12 +90,19 @@ export function clone(...actions: readonly Action[]): Action {
   return action(`clone(${actions.join(",")})`);
 }
 
-export function track(zone: Register, then: Table): Action {
-  return action(`ct(table=${then.id},zone=${lowHalf(zone)})`);
+/** A zone's number, a register that holds it, or the zone in which the packet has just been tracked. */
+type Zone = number | Register | "ct_zone";
+
+function zoneText(zone: Zone): string {
+  return typeof zone === "number" ? integerText(zone) : zone === "ct_zone" ? "NXM_NX_CT_ZONE[]" : lowHalf(zone);
 }
 
-export function commit(zone: Register): Action {
-  return action(`ct(commit,zone=${lowHalf(zone)})`);
+export function track(zone: Zone, then: Table): Action {
+  return action(`ct(table=${then.id},zone=${zoneText(zone)})`);
+}
+
+export function commit(zone: Zone): Action {
+  return action(`ct(commit,zone=${zoneText(zone)})`);
 }
 
 /** Runs a table that matches the destination MAC on the source MAC instead. */

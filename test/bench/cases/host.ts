@@ -1,4 +1,5 @@
 // One full host under each agent in turn.
+import { HYBRID } from "../../lab/hybrid.js";
 import * as lab from "../../lab/index.js";
 import { measureFloor } from "../floor.js";
 import { IPERF_PORT, measureForwarding, type Pipeline, savePipeline } from "../forwarding.js";
@@ -7,9 +8,11 @@ import { type Column, Sheet } from "../sheet.js";
 import * as steps from "../steps.js";
 import { clear, countPorts, makeIdlePorts, makeTalkers, makeTenants } from "../workload.js";
 
-export async function host(options: Options): Promise<Sheet> {
+export const hybrid = (options: Options): Promise<Sheet> => host(options, HYBRID);
+
+export async function host(options: Options, config?: lab.Ini): Promise<Sheet> {
   progress(`making a host with ${options.ports} ports`);
-  const host = await lab.cloud.host();
+  const host = await lab.cloud.host({ config });
   const ports = await makeIdlePorts(host, await makeTenants(), options.ports);
   const talkers = await makeTalkers(host);
   const { client, server, group, network } = talkers;
@@ -40,7 +43,7 @@ export async function host(options: Options): Promise<Sheet> {
     await steps.measureRestarts(host, add, options);
   }
 
-  const sheet = new Sheet(`A host with ${options.ports} ports`);
+  const sheet = new Sheet(`A ${config ? "hybrid " : ""}host with ${options.ports} ports`);
   const python = options.python && sheet.column("Python agent");
   const holdfast = sheet.column("holdfast");
   await measure("holdfast", holdfast);

@@ -38,6 +38,18 @@ describe("decide", () => {
     expect(decide(vifWith(), absent, settings).kind).to.equal("refused");
   });
 
+  it("gives security groups under the hybrid driver to the ports whose packets that driver sees, and to taps", () => {
+    const protectionOf = (vif: Parameters<typeof vifWith>[0], more = "") => {
+      const hybrid = settingsWith(`[securitygroup]\nfirewall_driver = iptables_hybrid\n${more}`);
+      const verdict = decide(vifWith(vif), cloudWith(portWith()), hybrid);
+      return verdict.kind === "wire" && verdict.config.protection;
+    };
+    for (const name of ["qvo1", "tpi-1", "tap1"]) expect(protectionOf({ name }), name).to.equal("stateful");
+    expect(protectionOf({ name: "spi-1" })).to.equal("anti-spoofing");
+    expect(protectionOf({ name: "vhu1", type: "dpdkvhostuserclient" })).to.equal("anti-spoofing");
+    expect(protectionOf({ name: "qvo1" }, "enable_security_group = false")).to.equal("anti-spoofing");
+  });
+
   const obstacles: [string, string, Partial<objects.PortSpec>, Parameters<typeof vifWith>[0]?][] = [
     ["refused", "not the id of a port", {}, { ids: { "iface-id": "pod-7" } }],
     ["refused", "has not opened its device", {}, { ofport: null }],

@@ -37,6 +37,8 @@ export interface Weather {
   learned?: string;
   /** How long the datapath's cache takes to catch up with the flows. */
   revalidationMs?: number;
+  /** Stands for the host's programs. */
+  run?(command: readonly string[]): Promise<string>;
   auditsWaitFor?: Promise<unknown>;
   onReport?(update: { up: Uuid[]; down: Uuid[] }): void;
   /** Just before the switch acts on a call, such as `bundle`, `apply` or `flushZone`. */
@@ -68,7 +70,8 @@ export class SimulatedProcess {
     this.ovsdb = clients.ovsdb;
     const link: ServerLink = new ServerLink(settings, log, () => this.agent.heartbeat, this.watched(broker));
     link.on("ready", () => (this.probed = true));
-    this.agent = new Agent({ settings, log, machine: MACHINE, sw: clients, server: link, features: FEATURES });
+    const machine = { ...MACHINE, run: weather.run ?? MACHINE.run };
+    this.agent = new Agent({ settings, log, machine, sw: clients, server: link, features: FEATURES });
     this.agent.run().catch((error) => (this.failure = error));
   }
 

@@ -9,20 +9,23 @@ import { HOST } from "./settings.js";
 export const PORT_ID = uuid(1);
 
 interface VifSpec {
+  name?: string;
+  type?: string;
   ids?: Record<string, string>;
   ofport?: number | null;
   tag?: number;
   otherConfig?: Record<string, string>;
 }
 
-export function vifWith({ ids, ofport = 7, tag = 4095, otherConfig = {} }: VifSpec = {}): Vif {
+export function vifWith({ name = "tap", type = "", ids, ofport = 7, tag = 4095, otherConfig = {} }: VifSpec = {}): Vif {
   const member = {
     uuid: "interface",
-    name: "tap",
+    name,
+    type,
     ofport: ofport ?? undefined,
     externalIds: { "iface-id": PORT_ID, ...ids },
   };
-  const row = { uuid: "port", name: "tap", tag, trunks: [], otherConfig, externalIds: {}, interfaces: [member] };
+  const row = { uuid: "port", name, tag, trunks: [], otherConfig, externalIds: {}, interfaces: [member] };
   return vifOf(row as unknown as PortRow)!;
 }
 
