@@ -15,6 +15,7 @@ import { EventLog } from "./event-log.js";
 import type { Context, Manager } from "./feature.js";
 import { Health } from "./health.js";
 import type { Hold } from "./hold.js";
+import { PacketDispatch } from "./packet-dispatch.js";
 import { refusePythonAgent, TooOld } from "./preflight.js";
 import { Reconciler, type Environment } from "./reconciler.js";
 import { Reports } from "./reports.js";
@@ -47,6 +48,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
   private readonly reconciler: Reconciler;
   private readonly health: Health;
   private readonly events: EventLog;
+  private readonly packets: PacketDispatch;
   private readonly configurations: object;
   private observed: Phase["name"] | undefined;
 
@@ -98,6 +100,11 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     const reconciler = (this.reconciler = new Reconciler(environment, parts));
     this.health = new Health(environment, { ...parts, reconciler, auditor, cache, reports, tasks });
     this.events = new EventLog(log);
+    const handlers = managers.flatMap((manager, i) => {
+      const [listener, handler] = [features[i]?.listener, manager.onPacketIn?.bind(manager)];
+      return listener && handler ? [[listener, handler] as const] : [];
+    });
+    this.packets = new PacketDispatch(sw.packets, new Map(handlers), log);
   }
 
   get phase(): Phase {
@@ -166,6 +173,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     } finally {
       this.stop();
       for (const { watch } of this.dataplane.bridges.values()) watch.stop();
+      this.packets.stop();
       this.cache.stop();
       sw.ovsdb.stop();
       await server.stop();
@@ -226,6 +234,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
       reports.task.wake();
     });
     for (const { watch } of this.dataplane.bridges.values()) watch.start();
+    this.packets.start();
   }
 
   private schedule(): void {

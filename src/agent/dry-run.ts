@@ -9,9 +9,9 @@ import { bridgeNames } from "../pipeline/bridge-rows.js";
 import { pause } from "../util/backoff.js";
 import { Retryable } from "../util/errors.js";
 import { Agent } from "./agent.js";
+import { meterScopeOf } from "./feature.js";
 import type { ThisHost } from "./reconciler.js";
 import type { Snapshot } from "./snapshot.js";
-import { usesMeters } from "./feature.js";
 
 const TIMEOUT_MS = 120_000;
 const LOOK_EVERY_MS = 5;
@@ -36,7 +36,7 @@ function readOnlyServer(reader: NeutronReader): Server {
 }
 
 async function copyOf({ settings, sw, features }: ThisHost, view: SwitchView): Promise<MemorySwitch> {
-  const hasMeters = usesMeters(features, settings) && view.bridges.has(settings.bridges.integration);
+  const hasMeters = meterScopeOf(features, settings) !== "none" && view.bridges.has(settings.bridges.integration);
   const memory = new MemorySwitch(view, hasMeters ? await sw.meters.dump() : undefined);
   for (const name of bridgeNames(settings).filter((bridge) => view.bridges.has(bridge)))
     for (const flow of await sw.ofctl.dump(name)) memory.tablesOf(name).add(flow);

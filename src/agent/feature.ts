@@ -10,7 +10,9 @@ import type { Resources } from "../model/resources.js";
 import type { NeutronApi, NeutronReader } from "../neutron/api.js";
 import type { Push } from "../neutron/decode/push.js";
 import type { ObjectType } from "../neutron/versions.js";
+import type { PacketIn, PacketOut } from "../ovs/openflow/packets.js";
 import type { Contribution } from "../pipeline/contribution.js";
+import type { Listener } from "../pipeline/packet-in.js";
 import type { PortCompiler } from "../pipeline/ports.js";
 import type { PortChecks } from "../ports/decisions.js";
 import type { PortTable } from "../ports/port-table.js";
@@ -25,8 +27,10 @@ export interface Feature extends Configurable {
   resources?(settings: Settings): ObjectType[];
   /** Joins the `configurations` of `report_state`. */
   agentState?(settings: Settings): object;
-  /** The dataplane touches no meter unless a feature says this. */
+  /** It gives out meter ids from 1. Every meter that a start finds is then deleted, unless a feature wants it. */
   readonly usesMeters?: true;
+  /** Its flows send it packets with `sendTo`, behind meters from `meterIdOf`. */
+  readonly listener?: Listener;
   /** Called whether or not the feature is enabled. */
   findLoss?(settings: Settings, found: FoundSwitch): Promise<Loss | undefined> | Loss | undefined;
   /** Like `findLoss`, for what the feature needs of the host. It is called on a switch without flows too. */
@@ -35,8 +39,11 @@ export interface Feature extends Configurable {
   create(context: Context): Manager;
 }
 
-export function usesMeters(features: readonly Feature[], settings: Settings): boolean {
-  return features.some((feature) => feature.usesMeters && feature.enabled(settings));
+/** Which of br-int's meters are the agent's. With "none", the dataplane does not even read them. */
+export function meterScopeOf(features: readonly Feature[], settings: Settings): "all" | "listeners" | "none" {
+  const enabled = features.filter((feature) => feature.enabled(settings));
+  if (enabled.some(({ usesMeters }) => usesMeters)) return "all";
+  return enabled.some(({ listener }) => listener) ? "listeners" : "none";
 }
 
 /** Something that the switch does now, and would stop doing under this configuration. */
@@ -92,6 +99,8 @@ export interface Manager extends PortChecks {
   /** Called at the end of every pass, also of one that has held or failed. */
   afterPass?(): void;
 
+  /** Needs a `listener`. It may be called before the probe, for the previous run's flows. Packets can be lost. */
+  onPacketIn?(packet: PacketIn): PacketOut | undefined;
   onPush?(push: Push): void;
   /** Messages may have been missed, so what they would have said must be pulled. The feature's tasks run next. */
   invalidate?(): void;

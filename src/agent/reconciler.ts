@@ -24,7 +24,7 @@ import type { LocalPort, PortTable } from "../ports/port-table.js";
 import type { PortState } from "../ports/state.js";
 import type { Overdue } from "../util/backlog.js";
 import { nextTurn } from "../util/turns.js";
-import { type Feature, type Manager, usesMeters } from "./feature.js";
+import { meterScopeOf, type Feature, type Manager } from "./feature.js";
 import { holdForAnswers, holdForCutOffs, type Hold } from "./hold.js";
 import { findConfigErrors, findLosses, findRefusal, refuseOldSwitch } from "./preflight.js";
 
@@ -59,7 +59,6 @@ export class Reconciler {
   private failures: readonly (readonly [string, string])[] = [];
   /** Since when every pass has lost a race for the switch's rows. */
   private conflictsSince: number | undefined;
-  private readonly usesMeters: boolean;
   private readonly networks: LocalNetworks;
   private readonly portRows: PortWriter;
   private readonly learnedMacs: LearnedMacs;
@@ -70,7 +69,6 @@ export class Reconciler {
   ) {
     const { settings, log, sw } = environment;
     const { dataplane, ports, managers } = parts;
-    this.usesMeters = usesMeters(environment.features, settings);
     this.decisions = new Decisions(settings, ports, managers);
     this.networks = new LocalNetworks(ports, log);
     this.portRows = new PortWriter(dataplane.rows, ports);
@@ -144,7 +142,11 @@ export class Reconciler {
     await setup.claimBridges();
     await this.portRows.seal(dirty, (port) => this.isToBeWired(port));
 
-    const takenMeters = this.usesMeters ? await meters.read(integration.inStep && desired.quarantined.size === 0) : [];
+    const scope = meterScopeOf(this.environment.features, settings);
+    // A bridge hangs up when it is claimed, and asks for a pass when it is back.
+    if (scope === "listeners" && !integration.watch.connected) return;
+    const takenMeters =
+      scope === "none" ? [] : await meters.read(integration.inStep && desired.quarantined.size === 0, scope);
     const compile = (): [Host, Contribution[]] => {
       const host = { settings, view: rows.view, resources, networks };
       return [host, managers.flatMap((manager) => manager.compile?.(host, takenMeters) ?? [])];

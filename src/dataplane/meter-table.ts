@@ -2,6 +2,7 @@
 // a restart. Deleting a meter deletes the flows that name it, so it is deleted only after they have gone.
 import type { Meter, MeterChange } from "../model/meter.js";
 import { same } from "../model/same.js";
+import { isListenerMeter } from "../pipeline/packet-in.js";
 import type { Log } from "../util/log.js";
 import type { Switch } from "./switch.js";
 
@@ -10,7 +11,7 @@ type OnSwitch = Map<number, Meter | undefined>;
 export class MeterTable {
   /** Absent while it is not known which meters br-int has. */
   private onSwitch: OnSwitch | undefined;
-  /** The meters that are deleted when nobody wants them: this run's, and all that were there at its start. */
+  /** The meters that are deleted when nobody wants them: this run's, and those in scope at its start. */
   private ours: Set<number> | undefined;
   private wanted: ReadonlyMap<number, Meter> = new Map();
   /** Whether a check has seen a meter that differs from what it should be. */
@@ -25,13 +26,13 @@ export class MeterTable {
   ) {}
 
   /** Returns the ids that are taken. Unless `intact`, br-int may have lost its meters along with its flows. */
-  async read(intact: boolean): Promise<number[]> {
+  async read(intact: boolean, scope: "all" | "listeners"): Promise<number[]> {
     const { suspect } = this;
     this.suspect = false;
     if (!intact || suspect) this.onSwitch = undefined;
     const onSwitch = (this.onSwitch ??= await this.meters.dump());
     if (suspect) this.edited = this.countEdited(onSwitch);
-    this.ours ??= new Set(onSwitch.keys());
+    this.ours ??= new Set([...onSwitch.keys()].filter((id) => scope === "all" || isListenerMeter(id)));
     return [...onSwitch.keys()];
   }
 
@@ -69,7 +70,9 @@ export class MeterTable {
   }
 
   private countEdited(onSwitch: OnSwitch): number {
-    return this.changesFor(onSwitch).filter(({ kind }) => kind === "modify").length;
+    // No flow goes with a listener's meter, so nothing else would show that it has been deleted.
+    const isLost = (id: number): boolean => isListenerMeter(id) && this.refusals === "";
+    return this.changesFor(onSwitch).filter(({ kind, id }) => kind === "modify" || isLost(id)).length;
   }
 
   private async apply(changes: readonly MeterChange[]): Promise<ReadonlyMap<number, string>> {

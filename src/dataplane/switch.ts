@@ -4,6 +4,7 @@ import type { Settings } from "../config/settings.js";
 import type { Log } from "../util/log.js";
 import { Meters } from "../ovs/openflow/meters.js";
 import { Ofctl } from "../ovs/openflow/ofctl.js";
+import { Packets, type PacketEvents } from "../ovs/openflow/packets.js";
 import { Vswitchd } from "../ovs/openflow/vswitchd.js";
 import { FlowWatch, type WatchEvents } from "../ovs/openflow/watch.js";
 import { Ovsdb, type OvsdbEvents } from "../ovs/ovsdb/ovsdb.js";
@@ -16,6 +17,8 @@ export interface Switch {
   readonly vswitchd: Pick<Vswitchd, keyof Vswitchd>;
   /** Those of br-int. */
   readonly meters: Pick<Meters, keyof Meters>;
+  /** Those of br-int. */
+  readonly packets: EventEmitter<PacketEvents> & Omit<Packets, keyof EventEmitter>;
   readonly watch: (bridge: string) => Watch;
 }
 
@@ -33,6 +36,7 @@ export function connectSwitch({ ovsdb, ovsRunDirectory, bridges }: Settings, log
     ofctl: new Ofctl(ovsRunDirectory, log),
     vswitchd: new Vswitchd(ovsRunDirectory, bridges.integration),
     meters: new Meters(ovsRunDirectory, bridges.integration),
+    packets: new Packets(ovsRunDirectory, bridges.integration),
     watch: (bridge) => new FlowWatch(ovsRunDirectory, bridge, log),
   };
 }

@@ -9,6 +9,7 @@ import type { Family } from "../model/values.js";
 import { isLearned } from "../ovs/openflow/actions.js";
 import { placeOf } from "../ovs/openflow/dump.js";
 import { parseDatapathPorts, parseTrace } from "../ovs/openflow/trace.js";
+import { isAfterDrop, isDrop } from "../pipeline/dropping.js";
 import type { PortState } from "../ports/state.js";
 import { lineOf, normalize, type Normalized } from "./flows.js";
 import { findPort, reasonOf } from "./ports.js";
@@ -24,6 +25,7 @@ async function nameSteps(snapshot: Snapshot, sw: SwitchReader, { steps, view }: 
     if (candidates.length > 0) normalized.set(name, await normalize(sw, name, candidates));
   }
   return steps.flatMap((step) => {
+    if (step.bridge === snapshot.settings.bridges.integration && isAfterDrop(step.table)) return [];
     const bridge = snapshot.bridges.find(({ name }) => name === step.bridge);
     const flow = { ...step, actions: step.actions.join() };
     const own = step.cookie === bridge?.cookie ? normalized.get(step.bridge)?.get(placeOf(flow))?.own : undefined;
@@ -64,7 +66,7 @@ function whyDropped(snapshot: Snapshot, leg: Leg, filters: readonly Filtering[],
   const unwired = [leg.sender, leg.receiver].find((end) => end && !end.committed);
   if (unwired && swapped) return `port ${unwired.vif.claim} is not wired: ${reasonOf(snapshot, unwired) ?? ""}`;
   const last = steps.at(-1);
-  if (last?.actions !== "drop") return "the switch has nowhere to send it, or sends it elsewhere";
+  if (!last || !isDrop(last.actions)) return "the switch has nowhere to send it, or sends it elsewhere";
   const whose = swapped ? "is not holdfast's" : "an earlier agent left";
   return last.purpose ?? `a flow that ${whose} drops it, in table ${last.table} of ${last.bridge}`;
 }

@@ -1,6 +1,7 @@
 // The flows that the switch should have. After any series of updates they equal those of a single, fresh one.
 import { same } from "../model/same.js";
 import type { Flow } from "../ovs/openflow/flow.js";
+import { isDrop } from "./dropping.js";
 import type { FlowSet, Owner } from "./flow-set.js";
 
 export interface OwnedFlow extends Flow {
@@ -49,7 +50,7 @@ function withoutNew({ flows, lastGood }: CompiledFlowSet): ByItem {
   const accepted = new Set([...lastGood.values()].flat().map(({ key }) => key));
   return new Map(
     Array.from(flows, ([item, own]) => {
-      const kept = own.filter(({ key, actions }) => accepted.has(key) || actions === "drop");
+      const kept = own.filter(({ key, actions }) => accepted.has(key) || isDrop(actions));
       return [item, kept.length === own.length ? own : kept];
     }),
   );

@@ -4,8 +4,9 @@ import { isFiltered, type LocalSegment, type PortConfig } from "../model/host.js
 import { DEAD_VLAN } from "../model/vif.js";
 import { isDistributed } from "../model/decision.js";
 import type { Action } from "../ovs/openflow/actions.js";
-import { CT_CLEAR, NORMAL, output, outputTo, resubmit, set, tag, UNTAG } from "../ovs/openflow/actions.js";
-import { flowsFor, MULTICAST, UNTAGGED, type Flow, type Match } from "../ovs/openflow/flow.js";
+import { CT_CLEAR, loadInPort, NORMAL, output, outputTo, resubmit, set, tag, UNTAG } from "../ovs/openflow/actions.js";
+import { flowsFor, MULTICAST, UNTAGGED, NO_VLAN_ID, type Flow, type Match } from "../ovs/openflow/flow.js";
+import { compileDropHook, dropFor } from "./dropping.js";
 import { compileIntegrationLearning, learnSender } from "./learning.js";
 import { Int, Location, OVERRIDE, Reg } from "./tables.js";
 
@@ -55,7 +56,9 @@ export function compileIntegration(name: string): Flow[] {
     // A packet from a local namespace can arrive with the kernel's own verdict, which is not of our zone.
     enter(Int.classify, 200, { ct_state: ["+trk"] }, [CT_CLEAR, resubmit(Int.classify)]),
     drop(Int.classify, 150, { dl_vlan: DEAD_VLAN }, []),
-    drop(Int.classify, 0, {}, []),
+    drop(Int.classify, 1, { vlan_tci: NO_VLAN_ID }, [loadInPort(Reg.port), ...dropFor("not-wired")]),
+    drop(Int.classify, 0, {}, [loadInPort(Reg.port), ...dropFor("forbidden")]),
+    compileDropHook(name),
     flow(Int.fromUplink, 0, {}, [resubmit(Int.forward)]),
     ...compileIntegrationLearning(name),
     flow(Int.forward, 20, { dl_dst: MULTICAST }, [commit, NORMAL]),

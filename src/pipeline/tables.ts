@@ -48,6 +48,11 @@ export const Int = named({
   deliver: 151,
   receiverQos: 152,
   meters: 160,
+  // 170 to 179 see only packets that are dropped.
+  dropped: 170,
+  dropCounting: 171,
+  dropSampling: 173,
+  dropLogging: 174,
 });
 
 /** br-tun, in Neutron's layout. */
@@ -82,6 +87,8 @@ export const Reg = {
   attempt: "reg2",
   /** The id of the meter that the packet is to pass. */
   meter: "reg3",
+  /** From the table `dropped` on: a `DropReason`. */
+  dropReason: "reg3",
   /** Where the frame came in, for learning: an ofport or a `Location`. */
   sender: "reg4",
   /** The ofport of the port whose filter is being applied: first the sender's, then the receiver's. */

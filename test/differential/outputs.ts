@@ -23,6 +23,8 @@ export function describeOutput(place: string, { vlans, dscp, source, destination
 
 /** Among them is a table miss that goes to the controller, as it does while an OpenFlow 1.0 client is connected. */
 const INERT = /^(\d+|drop|ct_clear|(ct|recirc|tnl_pop|set\(arp)\(.*|userspace\(.*,controller\(.*)$/;
+/** The copy of a dropped packet that holdfast sends itself. */
+const SAMPLE = /^(sample\(sample=100\.0%,actions|clone)\(meter\(\d+\),userspace\([^()]*controller\([^()]*\)+$/;
 
 function splitActions(text: string): string[] {
   const actions = [""];
@@ -43,6 +45,7 @@ export function readTrace(trace: string, sentWith: Header, devices: ReadonlyMap<
   const follow = (actions: string, header: Header): void => {
     for (const action of splitActions(actions)) {
       const number = (pattern: RegExp): number => Number(pattern.exec(action)![1]);
+      if (SAMPLE.test(action)) continue;
       if (devices.has(action)) outputs.push(describeOutput(devices.get(action)!, header, sentWith));
       else if (action.startsWith("clone(")) follow(action.slice(6, -1), { ...header });
       else if (action.startsWith("push_vlan(")) header.vlans = [number(/vid=(\d+)/), ...header.vlans];

@@ -46,6 +46,7 @@ const SECONDS: Record<string, number> = {
   "readiness/plugging": 110,
   "switch/ofctl": 8,
   "switch/ovsdb": 8,
+  "switch/packets": 4,
   "switch/vswitchd": 8,
   "switch/watch": 8,
 };
@@ -54,7 +55,15 @@ const START_SECONDS = 15;
 const UNIT_SECONDS = 80;
 
 /** These run on Neutron 26 as well. */
-const CORE = ["restart", "neutron", "switch/ofctl", "switch/ovsdb", "switch/vswitchd", "switch/watch"];
+const CORE = [
+  "restart",
+  "neutron",
+  "switch/ofctl",
+  "switch/ovsdb",
+  "switch/packets",
+  "switch/vswitchd",
+  "switch/watch",
+];
 
 /** These need its oslo.messaging, its API or its agent. */
 const EPOXY_ONLY = ["messaging/cluster", "port-hints", "hybrid-differential"];

@@ -1,7 +1,10 @@
 import type { Filtering, FlowLine, Output, Packet, Shaping, Trace, TraceStep } from "../../control/shapes.js";
+import { Int } from "../../pipeline/tables.js";
 import { columns } from "../terminal.js";
 
 const MOST_RULES = 10;
+/** As `isDrop`, whose module would have each command load the flow compiler. */
+const DROPS = new RegExp(`^drop$|resubmit\\(,${Int.dropped.id}\\)$`);
 
 const KINDS = {
   learned: "learned from traffic",
@@ -92,7 +95,7 @@ function briefSteps(steps: readonly TraceStep[]): string[][] {
     const next = steps[i + 1];
     if (step.purpose !== null && next?.purpose === step.purpose && next.bridge === step.bridge) return [];
     const what = step.purpose ?? `${step.match || "any"} -> ${step.actions}`;
-    return [[step.bridge, tableOf(step), step.purpose !== null && step.actions === "drop" ? `${what}: DROP` : what]];
+    return [[step.bridge, tableOf(step), step.purpose !== null && DROPS.test(step.actions) ? `${what}: DROP` : what]];
   });
 }
 

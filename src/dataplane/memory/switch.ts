@@ -12,6 +12,7 @@ import type { OvsdbEvents } from "../../ovs/ovsdb/ovsdb.js";
 import type { Switch, Watch } from "../switch.js";
 import { FlowTables, meterOf, placeOfKey, readFlow } from "./flows.js";
 import { transact } from "./rows.js";
+import type { PacketEvents } from "../../ovs/openflow/packets.js";
 
 interface MemoryEvents {
   /** `before` is the view that the changes refer to. */
@@ -22,6 +23,7 @@ interface MemoryEvents {
 
 /** The real switch never answers within the call. */
 const later = <T>(work: () => T): Promise<T> => Promise.resolve().then(work);
+const ignore = (): void => undefined;
 const nothing = (): Promise<void> => Promise.resolve();
 
 export class MemorySwitch extends EventEmitter<MemoryEvents> {
@@ -85,6 +87,7 @@ export class MemorySwitch extends EventEmitter<MemoryEvents> {
       ofctl: this.ofctl(),
       vswitchd: { call, revalidated: nothing },
       meters: { dump: () => later(() => new Map(this.meters)), apply },
+      packets: Object.assign(new EventEmitter<PacketEvents>(), { start: ignore, stop: ignore, send: nothing }),
       watch: (bridge) => this.watch(bridge),
     };
   }

@@ -7,6 +7,7 @@ import { resubmit, type Action } from "../../ovs/openflow/actions.js";
 import type { Flow, Match } from "../../ovs/openflow/flow.js";
 import { addressMatch, dhcpMatch, EtherType, flowsFor, Icmpv6, icmpv6Match } from "../../ovs/openflow/flow.js";
 import { UNSPECIFIED } from "./filter.js";
+import { dropFor } from "../../pipeline/dropping.js";
 import { learnSender } from "../../pipeline/learning.js";
 import { pairMacsOf } from "../../pipeline/pair-macs.js";
 import { Int, Reg } from "../../pipeline/tables.js";
@@ -16,6 +17,7 @@ export const ADVERTISEMENT = icmpv6Match(Icmpv6.neighbourAdvertisement);
 /** Unless the code is matched too, Open vSwitch 3.1 has the kernel cache the verdict for every target. */
 export const advertising = (target: Cidr): Match => ({ ...ADVERTISEMENT, icmp_code: 0, nd_target: target });
 const PASS = [resubmit(Int.forward)];
+const SPOOFED = dropFor("spoofed-source");
 const EGRESS = [resubmit(Int.egress)];
 
 function pairsOf({ mac, fixedIps, addressPairs }: PortConfig): AddressPair[] {
@@ -72,7 +74,7 @@ export function compileAntiSpoofing(bridge: string, port: PortConfig, onOwnMac: 
     const own = all.filter((cidr) => familyOf(cidr) === family);
     // As under the Python agent, 0.0.0.0/0 lifts the check of neighbour advertisements too.
     if ((family === 4 ? own : all).some(isEverywhere)) return [];
-    return [flow(80, kind, []), ...own.flatMap(claims).map((claim) => flow(90, { ...kind, ...claim }, then))];
+    return [flow(80, kind, SPOOFED), ...own.flatMap(claims).map((claim) => flow(90, { ...kind, ...claim }, then))];
   };
   return [
     ...macs.map((mac) => flow(60, { dl_src: mac }, checked)),
@@ -82,5 +84,5 @@ export function compileAntiSpoofing(bridge: string, port: PortConfig, onOwnMac: 
 }
 
 export function compileSpoofDrop(bridge: string): Flow[] {
-  return [flowsFor(bridge, "the source is not one of the port's addresses")(Int.source, 0, {}, [])];
+  return [flowsFor(bridge, "the source is not one of the port's addresses")(Int.source, 0, {}, SPOOFED)];
 }

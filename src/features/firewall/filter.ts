@@ -18,6 +18,7 @@ import {
   ipMatch,
   MULTICAST,
 } from "../../ovs/openflow/flow.js";
+import { dropFor } from "../../pipeline/dropping.js";
 import { Check, Int, OVERRIDE, Reg } from "../../pipeline/tables.js";
 
 const SIDES = {
@@ -42,6 +43,7 @@ export const ALLOWED = 1;
 
 const ONLY_RELATED = ["+trk", "+rel", "-new", "-est", "-rpl"] as const;
 export const UNSPECIFIED = { 4: literal(parseCidr, "0.0.0.0"), 6: literal(parseCidr, "::") };
+const FORBIDDEN = dropFor("forbidden");
 const LINK_GROUPS = literal(parseCidr, "ff02::/16");
 /** What a guest may send from :: before it has an address. */
 export const ADDRESS_PROBES = [Icmpv6.neighbourSolicitation, Icmpv6.listenerReport, Icmpv6.listenerReportV2].map(
@@ -69,7 +71,10 @@ export function compileServerBan(bridge: string): Flow[] {
   const forbid = flowsFor(bridge, "a guest may not act as a DHCP server or a router");
   const serving = [...FAMILIES.map((family) => dhcpMatch(family, "server")), icmpv6Match(Icmpv6.routerAdvertisement)];
   // A fragment shows no ports, so look again once the kernel's conntrack has put the packet together.
-  return serving.flatMap((match) => [forbid(Int.egress, 100, match, []), forbid(Int.egressState, 110, match, [])]);
+  return serving.flatMap((match) => [
+    forbid(Int.egress, 100, match, FORBIDDEN),
+    forbid(Int.egressState, 110, match, FORBIDDEN),
+  ]);
 }
 
 /** The openvswitch driver's. */
@@ -103,11 +108,11 @@ export function compileExceptions(bridge: string, ethertypes: readonly number[])
       Int.egress,
       110,
       addressless,
-      [],
+      dropFor("spoofed-source"),
     ),
     ...compileServerBan(bridge),
     // One for the port's own address has passed the source check, and does not come here.
-    spoof(Int.egress, 100, icmpv6Match(neighbourAdvertisement), []),
+    spoof(Int.egress, 100, icmpv6Match(neighbourAdvertisement), dropFor("spoofed-source")),
     ...inward.map((match) => allow(Int.ingress, 100, match, [resubmit(Int.deliver)])),
   ];
 }
@@ -121,9 +126,14 @@ function compileSide(bridge: string, side: Direction): Flow[] {
   const decide = flowsFor(bridge, "apply the security groups");
   return [
     ...FAMILIES.map((family) => conntrack(start, 10, ipMatch(family), [track(Reg.localVlan, tracked)])),
-    flowsFor(bridge, "not IP, and not a permitted ethertype")(start, 0, {}, []),
+    flowsFor(bridge, "not IP, and not a permitted ethertype")(start, 0, {}, FORBIDDEN),
     conntrack(tracked, OVERRIDE, {}, [resubmit(state)]),
-    flowsFor(bridge, "conntrack finds the packet invalid")(state, 100, { ct_state: ["+trk", "+inv"] }, []),
+    flowsFor(bridge, "conntrack finds the packet invalid")(
+      state,
+      100,
+      { ct_state: ["+trk", "+inv"] },
+      dropFor("invalid-connection"),
+    ),
     // The userspace datapath hands back fragments, and only the first has the ports. The rest are no use without it.
     ...FAMILIES.map((family) =>
       tail(state, 95, { ct_state: ["+trk", "+rpl"], ...ipMatch(family), ip_frag: "later" }, [resubmit(next)]),
@@ -139,7 +149,7 @@ function compileSide(bridge: string, side: Direction): Flow[] {
     decide(state, 80, { ct_state: ["+trk", "+rel"] }, judge(side, Check[side] | Check.origin)),
     decide(state, 0, {}, judgePacket(side)),
     decide(verdict, 10, { [Reg.allowedBy]: { value: ALLOWED, mask: ALLOWED } }, [resubmit(next)]),
-    flowsFor(bridge, "no rule allows the packet")(verdict, 0, {}, []),
+    flowsFor(bridge, "no rule allows the packet")(verdict, 0, {}, dropFor(`no-${side}-rule`)),
   ];
 }
 

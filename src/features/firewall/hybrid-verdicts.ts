@@ -8,6 +8,7 @@ import { addressMatch, dhcpMatch, FAMILIES, flowsFor, Icmpv6, icmpv6Match } from
 import { ipMatch, Protocol, type Flow, type Match } from "../../ovs/openflow/flow.js";
 import { learnSender } from "../../pipeline/learning.js";
 import { pairMacsOf } from "../../pipeline/pair-macs.js";
+import { dropFor } from "../../pipeline/dropping.js";
 import { Int, Reg } from "../../pipeline/tables.js";
 import { ADVERTISEMENT, advertising, ARP, claimsOf, sourceFlows } from "./anti-spoofing.js";
 import { ADDRESS_PROBES, compileFilter, compileServerBan, judgePacket, UNSPECIFIED } from "./filter.js";
@@ -35,7 +36,7 @@ export function compileHybridExceptions(bridge: string): Flow[] {
   const answered: Match = { ...ipMatch(6), ct_state: ["+trk", "-inv", "+rpl"], ct_nw_proto: Protocol.icmpv6 };
   return [
     ...addressless.map((match) => allow(Int.sourceAddress, 100, match, FORWARD)),
-    ...[ARP, ...FAMILIES.map(ipMatch)].map((match) => spoof(Int.sourceAddress, 20, match, [])),
+    ...[ARP, ...FAMILIES.map(ipMatch)].map((match) => spoof(Int.sourceAddress, 20, match, dropFor("spoofed-source"))),
     allow(Int.sourceAddress, 0, {}, FORWARD),
     ...compileServerBan(bridge),
     ...outward.map((match) => allow(Int.egress, 100, match, FORWARD)),
@@ -56,7 +57,11 @@ function compileMacCheck(bridge: string, port: PortConfig): Flow[] {
   const claims = claimsOf(port);
   if (claims.some(isEverywhere)) return byMac;
   const targets = claims.filter((cidr) => familyOf(cidr) === 6);
-  return [...byMac, flow(80, ADVERTISEMENT, []), ...targets.map((cidr) => flow(90, advertising(cidr), next))];
+  return [
+    ...byMac,
+    flow(80, ADVERTISEMENT, dropFor("spoofed-source")),
+    ...targets.map((cidr) => flow(90, advertising(cidr), next)),
+  ];
 }
 
 /** A MAC may use its link-local address only if it has another IPv6 address. */

@@ -4,6 +4,7 @@ import type { Filtering } from "../../control/shapes.js";
 import type { Direction, Rule } from "../../model/objects.js";
 import { lastGood } from "../../model/resources.js";
 import { Protocol } from "../../ovs/openflow/flow.js";
+import { isDrop } from "../../pipeline/dropping.js";
 import { Int, Reg } from "../../pipeline/tables.js";
 import type { PortState } from "../../ports/state.js";
 import { ruleTag } from "./security-groups.js";
@@ -51,8 +52,7 @@ export function explainFilters(integration: string, leg: TracedLeg): Filtering[]
     const port = direction && leg.ports.find(({ config }) => config && config.ofport === registers.get(Reg.port));
     const tag = registers.get(Reg.allowedBy) ?? 0;
     // The hybrid driver lets some packets pass that no rule allows.
-    if (port && (tag !== 0 || !actions.some((action) => action.startsWith("resubmit") || action.startsWith("goto"))))
-      filters.push(filteringOf(leg, port, direction, tag));
+    if (port && (tag !== 0 || isDrop(actions.join()))) filters.push(filteringOf(leg, port, direction, tag));
     // A flow's actions come before those of the flows that it resubmits to, as far as these two registers go.
     for (const action of actions) {
       const [, value, register] = /^set_field:(\w+)->(reg\d+)$/.exec(action) ?? [];

@@ -61,8 +61,21 @@ export function meter(id: number): Action {
   return action(`meter:${integerText(id)}`);
 }
 
+/** "hf". A plain controller action has the id 0, so neither agent hears the other's packets. */
+export const CONTROLLER_ID = 0x6866;
+
+/** Unlike `meter`, this is accepted if the meter is missing, and then nothing limits it. */
+export function controller(userdata: Uint8Array, meterId: number): Action {
+  const hex = Array.from(userdata, (byte) => byte.toString(16).padStart(2, "0")).join(".");
+  return action(`controller(id=${CONTROLLER_ID},userdata=${hex},meter_id=${integerText(meterId)})`);
+}
+
 function lowHalf(register: Register): string {
   return `NXM_NX_${register.toUpperCase()}[0..15]`;
+}
+
+export function loadInPort(register: Register): Action {
+  return action(`move:NXM_OF_IN_PORT[]->${lowHalf(register)}`);
 }
 
 export function outputTo(register: Register): Action {

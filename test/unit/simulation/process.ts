@@ -134,7 +134,7 @@ export class SimulatedProcess {
 
   private connect(): Switch {
     const { sw, weather } = this;
-    const { ovsdb, ofctl, vswitchd, meters, watch } = sw.connect();
+    const { ovsdb, ofctl, vswitchd, meters, packets, watch } = sw.connect();
     const daemonDown = () => !sw.running && new SwitchError("ovs-vswitchd is down");
 
     const apply = async (changes: readonly RowChange[]) => {
@@ -176,6 +176,7 @@ export class SimulatedProcess {
       ofctl: this.slow({ ...ofctl, bundle, diff }, ["bundle", "dump", "countByCookie", "diff"], daemonDown),
       vswitchd: this.slow({ call, revalidated }, ["call", "revalidated"], daemonDown),
       meters: this.slow(meters, ["dump", "apply"], daemonDown),
+      packets,
       watch: watchWhileAlive,
     };
   }

@@ -435,7 +435,8 @@ describe("the safeguards of the reconcile pass", () => {
     guards("add a meter before its flow, and delete it after the flow that calls it", async () => {
       site.settings = settingsOf(EVERY_FEATURE);
       prepareFeatures(site);
-      const calledMeters = () => flowsOf(site.sw).flatMap((flow) => /set_field:(\d+)->reg3/.exec(flow)?.[1] ?? []);
+      const calledMeters = () =>
+        flowsOf(site.sw).flatMap((flow) => /set_field:(\d+)->reg3,resubmit\(,160/.exec(flow)?.[1] ?? []);
       const check = () => calledMeters().some((id) => !site.sw.meters.has(Number(id)));
       never("a flow called a meter that was not there", check);
       site.sw.on("meter", () => site.sw.writes.emit("call"));
