@@ -34,6 +34,14 @@ groups:
         annotations:
           summary: "A flow on {{ $labels.instance }} overrides holdfast's, so security groups may not apply. holdfast status names it."
 
+      - alert: HoldfastPathBroken
+        expr: holdfast_troubles > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Guests' packets are lost on their way out of {{ $labels.instance }} ({{ $labels.kind }}). holdfast status says where."
+
       - alert: HoldfastWorkOverdue
         expr: holdfast_problem{kind="overdue"} == 1
         for: 2m

@@ -11,6 +11,7 @@ import { PortTable } from "../ports/port-table.js";
 import { TaskRunner, type Task } from "../tasks/task.js";
 import { Backoff, pause } from "../util/backoff.js";
 import { AgentConflict, orFailure } from "../util/errors.js";
+import { ChangeLog } from "./change-log.js";
 import { EventLog } from "./event-log.js";
 import type { Context, Manager } from "./feature.js";
 import { Health } from "./health.js";
@@ -21,6 +22,7 @@ import { Reconciler, type Environment } from "./reconciler.js";
 import { Reports } from "./reports.js";
 import { ServerTasks } from "./server-tasks.js";
 import type { BridgeSnapshot, ObservedAgent, Phase, Snapshot } from "./snapshot.js";
+import { Stopwatch } from "./stopwatch.js";
 
 const LOCK = "holdfast";
 /** No event says that work has become overdue, so the phase is checked this often. */
@@ -48,6 +50,8 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
   private readonly reconciler: Reconciler;
   private readonly health: Health;
   private readonly events: EventLog;
+  private readonly changes: ChangeLog;
+  private readonly stopwatch = new Stopwatch();
   private readonly packets: PacketDispatch;
   private readonly configurations: object;
   private observed: Phase["name"] | undefined;
@@ -66,7 +70,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
       runner.add({ job, run, backoff: new Backoff(100, longestMs), after });
     const [observe, afterPass] = [(): void => this.observe(), (): void => this.afterPass()];
     const tasks = (this.tasks = {
-      reconcile: task("program the switch", () => this.reconciler.pass(), 2000, afterPass),
+      reconcile: task("program the switch", () => this.pass(), 2000, afterPass),
       audit: task("audit the flows", () => this.audit(), 2000, observe),
       datapath: task("confirm ports", () => this.awaitDatapath(), 1000, observe),
     });
@@ -100,6 +104,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     const reconciler = (this.reconciler = new Reconciler(environment, parts));
     this.health = new Health(environment, { ...parts, reconciler, auditor, cache, reports, tasks });
     this.events = new EventLog(log);
+    this.changes = new ChangeLog(log);
     const handlers = managers.flatMap((manager, i) => {
       const [listener, handler] = [features[i]?.listener, manager.onPacketIn?.bind(manager)];
       return listener && handler ? [[listener, handler] as const] : [];
@@ -212,7 +217,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     const { ports, cache, reports } = this;
     const wake = (): void => this.tasks.reconcile.wake();
     sw.ovsdb.on("change", wake).on("state", () => this.switchChanged());
-    cache.on("change", wake);
+    cache.on("change", wake).on("change", () => this.dataplane.started && this.stopwatch.serverChanged());
     server.on("state", wake).on("push", (push) => {
       cache.push(push);
       for (const manager of this.managers) manager.onPush?.(push);
@@ -224,6 +229,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     ports.on("unplugged", (port) => this.events.unplugged(port));
     ports.on("membership", () => {
       const ids = portIdsOf(ports.states.map(({ vif }) => vif));
+      this.stopwatch.portsChanged(ports.dirty);
       cache.want(ids);
       reports.down.follow(ids);
     });
@@ -299,8 +305,16 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     for (const { port, installed } of due) this.ports.send(port, { kind: "revalidated", installed });
   }
 
+  private pass(): Promise<void> {
+    this.stopwatch.beforePass();
+    return this.reconciler.pass();
+  }
+
   private afterPass(): void {
     const { dirty } = this.ports;
+    this.stopwatch.afterPass(dirty, this.tasks.reconcile.failure === undefined && this.dataplane.integration.inStep);
+    this.changes.groups(this.reconciler.decisions.resources);
+    this.changes.ports(dirty);
     this.events.owners(this.reconciler.quarantined);
     this.events.ports(dirty);
     for (const task of [this.tasks.audit, this.tasks.datapath, this.reports.task]) task.wake();

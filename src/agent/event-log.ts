@@ -62,7 +62,9 @@ export class EventLog {
             : "wired";
         const line = `${describePort(state)} is ${verb}: ${describeSegment(committed.config.segment)}, local VLAN ${localVlan}`;
         const level = state.adopted && before === undefined ? "debug" : "info";
-        this.log[level](line, { event: "port-wired", ...fieldsOf(state), localVlan });
+        const { fixedIps, groupIds: groups } = committed.config;
+        const addresses = fixedIps.map(({ ip }) => ip);
+        this.log[level](line, { event: "port-wired", ...fieldsOf(state), localVlan, addresses, groups });
       }
     }
   }

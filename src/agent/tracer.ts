@@ -1,9 +1,9 @@
 // A feature's part in `holdfast trace`.
-import type { Output, PortStatus, Trace } from "../control/shapes.js";
+import type { Output, PortStatus, Trace, TunnelPeer } from "../control/shapes.js";
 import type { PortConfig } from "../model/host.js";
 import type { Resources } from "../model/resources.js";
 import type { PortRow, SwitchView } from "../model/switch.js";
-import type { Family, Ip, Mac } from "../model/values.js";
+import type { Family, Ip, Mac, Uuid } from "../model/values.js";
 import { type Vif, vifOf } from "../model/vif.js";
 import type { Step, TraceText } from "../ovs/openflow/trace.js";
 import type { PortState } from "../ports/state.js";
@@ -45,5 +45,9 @@ export interface Tracer {
   obstacleOf?(leg: TracedLeg): Promise<string | undefined>;
   /** Its part of what `holdfast ports` shows. */
   describe?(port: PortState, view: SwitchView): Partial<PortStatus>;
+  /** The hosts that it has tunnels to. */
+  peersOf?(view: SwitchView): TunnelPeer[];
+  /** The meters that enforce ports' limits. */
+  limitMeters?(): { readonly id: number; readonly portId: Uuid }[];
   explain?(leg: TracedLeg): Partial<Pick<Trace, "filters" | "qos" | "outputs">>;
 }

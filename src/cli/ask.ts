@@ -5,7 +5,14 @@ import { Exit, Failure } from "../control/protocol.js";
 import type { TraceQuestion } from "../control/requests.js";
 import type { Status } from "../control/shapes.js";
 import { renderFlows, renderTrace } from "./render/flows.js";
-import { describePhase, describePorts, renderPort, renderPorts, renderStatus } from "./render/status.js";
+import {
+  describePhase,
+  describePorts,
+  renderPort,
+  renderPorts,
+  renderStatus,
+  renderUnplugged,
+} from "./render/status.js";
 import { count, duration, print, Progress, show, type Format } from "./terminal.js";
 
 /** These make the agent read the switch. */
@@ -60,7 +67,13 @@ export async function resync(options: Format & { timeout: number }): Promise<num
   return exitFor(last);
 }
 
-export async function ports(port: string | undefined, options: Format): Promise<number> {
+export async function ports(port: string | undefined, options: Format & { unplugged?: boolean }): Promise<number> {
+  if (options.unplugged) {
+    if (port !== undefined) throw new Failure(Exit.mistake, "--unplugged takes no port.");
+    const unplugged = await agentClient().ask({ ask: "unplugged" }, SLOW_ANSWER_SECONDS);
+    show(options, { ports: unplugged }, () => renderUnplugged(unplugged));
+    return Exit.good;
+  }
   const found = await agentClient().ask({ ask: "ports", port });
   show(options, { ports: found }, () =>
     port === undefined ? renderPorts(found) : found.flatMap((one, i) => [...(i > 0 ? [""] : []), ...renderPort(one)]),
@@ -89,7 +102,7 @@ export async function waitPort(
 }
 
 export interface TraceOptions
-  extends Format, Pick<TraceQuestion, "address" | "mac" | "peerMac" | "routed" | "sourcePort"> {
+  extends Format, Pick<TraceQuestion, "address" | "mac" | "peerMac" | "routed" | "sourcePort" | "reply"> {
   readonly to?: string;
   readonly from?: string;
   readonly tcp?: number;
@@ -97,12 +110,16 @@ export interface TraceOptions
   readonly sctp?: number;
   readonly icmp?: number | true;
   readonly arp?: true;
+  readonly dhcp?: true;
+  readonly metadata?: true;
   readonly protocol?: number;
   readonly verbose?: boolean;
 }
 
 export function questionOf(port: string, options: TraceOptions): TraceQuestion {
-  const { to, from, address, mac, peerMac, routed, sourcePort, icmp } = options;
+  const { to, from, address, mac, peerMac, routed, sourcePort, icmp, reply } = options;
+  const service = (["dhcp", "metadata"] as const).find((name) => options[name]);
+  if (service) return { port, service, direction: "egress", protocol: "udp", address, mac, peerMac, sourcePort, reply };
   const peer = to ?? from;
   if (peer === undefined)
     throw new Failure(Exit.mistake, "Say where the packet goes with --to, or where it comes from with --from.");
@@ -114,6 +131,7 @@ export function questionOf(port: string, options: TraceOptions): TraceQuestion {
     routed,
     address,
     mac,
+    ...(reply && { reply }),
   } as const;
   const transport = (["tcp", "udp", "sctp"] as const).find((name) => options[name] !== undefined);
   if (transport) return { ...ends, protocol: transport, sourcePort, destinationPort: options[transport] };
@@ -124,6 +142,7 @@ export function questionOf(port: string, options: TraceOptions): TraceQuestion {
 
 export async function trace(port: string, options: TraceOptions): Promise<number> {
   const answer = await agentClient().ask({ ask: "trace", ...questionOf(port, options) }, SLOW_ANSWER_SECONDS);
+  if (options.reply && !answer.reply) throw new Failure(Exit.mistake, "The running agent is too old for --reply.");
   show(options, answer, () => renderTrace(answer, options));
   return answer.verdict === "allowed" ? Exit.good : Exit.no;
 }

@@ -1,18 +1,20 @@
 // The commands and their help. Each loads its code only when it runs, so that asking the agent stays quick.
 import { Command, Option } from "commander";
+import { timeStamp } from "../util/clock.js";
 import { VERSION } from "../util/version.js";
-import { portId, seconds, upTo } from "./arguments.js";
+import { instantOf, mtu, portId, seconds, upTo } from "./arguments.js";
 import { keepHeapSmall } from "./heap.js";
 import { addConfigOptions, sourcesOf } from "./options.js";
 
-const PORT = "a port's id or the start of it, or its interface, MAC or address";
+const PORT = "a port's id or the start of it, or its interface, MAC, address, instance or name";
 const EXIT_CODES = `
 Exit codes:
   0  good
   1  not in sync, refused, dropped or timed out
   2  a mistake in usage or configuration
   3  the agent is not running`;
-const PROTOCOLS = ["tcp", "udp", "sctp", "icmp", "arp", "protocol"];
+const PROTOCOLS = ["tcp", "udp", "sctp", "icmp", "arp", "protocol", "dhcp", "metadata"];
+const PEER = ["to", "from", "routed"];
 
 /** The Python agent's command line has no word for `run`. */
 export function withCommand(args: readonly string[]): string[] {
@@ -34,7 +36,18 @@ function addTraceOptions(command: Command): Command {
     .addOption(protocol("--icmp [type]", "ICMP or ICMPv6 (the default is a ping)", upTo(255)))
     .addOption(protocol("--arp", "an ARP request"))
     .addOption(protocol("--protocol <number>", "another IP protocol", upTo(255)))
-    .option("--source-port <port>", "the sender's port number (default: 49152)", upTo(65535))
+    .addOption(
+      protocol("--dhcp", "the port's request for a lease").conflicts([
+        ...PEER,
+        "address",
+        "mac",
+        "peerMac",
+        "sourcePort",
+      ]),
+    )
+    .addOption(protocol("--metadata", "the port's request to the metadata service").conflicts(PEER))
+    .addOption(new Option("--reply", "trace the reply to that packet").conflicts("arp"))
+    .option("--source-port <port>", "the sender's port number (default: 49152, or DHCP's own)", upTo(65535))
     .option("--address <ip>", "use this in place of the port's own address")
     .option("--mac <mac>", "use this in place of the port's own MAC")
     .option("--peer-mac <mac>", "the MAC of the peer, or of the router that leads to it")
@@ -42,6 +55,14 @@ function addTraceOptions(command: Command): Command {
       new Option("--routed", "the peer lies beyond a router that has a port here").conflicts(["peerMac", "arp"]),
     )
     .option("-v, --verbose", "show each flow that matched");
+}
+
+function addSpanOptions(command: Command): Command {
+  const instant = (text: string): number => instantOf(text, timeStamp());
+  return command
+    .argument("[port]", PORT)
+    .option("--since <time>", 'from this time on, such as 03:10, "2030-01-31 03:10" or 15m', instant)
+    .option("--until <time>", "up to this time", instant);
 }
 
 export function createProgram(exit: (code: number) => void): Command {
@@ -86,7 +107,9 @@ export function createProgram(exit: (code: number) => void): Command {
 
   add("ports", "list the ports, and say why any is not wired", ["ports", "ports 10.0.0.5"], async (command) =>
     (await ask()).ports(command.args[0], command.opts()),
-  ).argument("[port]", PORT);
+  )
+    .argument("[port]", PORT)
+    .option("--unplugged", "list the ports that are bound to this host and not plugged");
 
   const traces = ["trace 3f2a9c1e --from 192.0.2.7 --tcp 22", "trace 10.0.0.5 --to 10.0.0.6 --icmp"];
   addTraceOptions(
@@ -98,6 +121,35 @@ export function createProgram(exit: (code: number) => void): Command {
   add("flows", "list the flows with their tables and owners", ["flows", "flows tap3f2a9c1e-77"], async (command) =>
     (await ask()).flows(command.args[0], command.opts()),
   ).argument("[port]", PORT);
+
+  const drops = ["drops --since 03:10 --until 03:15", "drops 10.0.0.5 --follow"];
+  addSpanOptions(
+    add("drops", "count dropped packets by port and reason, with samples", drops, async (command) =>
+      (await import("./records.js")).drops(command.args[0], command.opts()),
+    ),
+  ).addOption(new Option("-f, --follow", "print drops as they happen").conflicts("until"));
+
+  addSpanOptions(
+    add("history", "list what has changed, and when", ["history --since 2h", "history 10.0.0.5"], async (command) =>
+      (await import("./records.js")).history(command.args[0], command.opts()),
+    ),
+  );
+
+  add("probe", "ping the tunnel peers, also at full MTU", ["probe", "probe 198.51.100.7 --mtu 9000"], async (command) =>
+    (await import("./probe.js")).probe(command.args, command.opts()),
+  )
+    .argument("[peer...]", "a tunnel endpoint's address (default: every peer of this host)")
+    .option("--mtu <bytes>", "the packet size to expect (default: the MTU of local_ip's device)", mtu);
+
+  addConfigOptions(
+    add(
+      "support-bundle",
+      "gather the state of the agent and the switch, without secrets",
+      ["support-bundle compute7.tar.gz"],
+      async (command) =>
+        (await import("./support-bundle.js")).supportBundle(first(command), sourcesOf(command), command.opts()),
+    ).argument("<file>", "the .tar.gz archive to make"),
+  );
 
   const waits = ["wait-port 3f2a9c1e-77b0-4c55-9d1a-0e6b8f4d2a10 --iface-id-ver 7 --timeout 30"];
   add("wait-port", "wait until a port's flows are installed", waits, async (command) =>

@@ -16,6 +16,9 @@ import { AgentConflict, stackOf } from "../util/errors.js";
 import { VERSION } from "../util/version.js";
 import { print } from "./terminal.js";
 import { FEATURES } from "../features/index.js";
+import type { Status } from "../control/shapes.js";
+import { Recorder } from "../diagnostics/recorder.js";
+import { Directory } from "../neutron/directory.js";
 
 /** A file that has become wrong must not stop a running agent, nor keep logrotate from taking the old log away. */
 function reloaderOf(sources: Sources, initial: LogSettings, log: ManagedLog): () => void {
@@ -31,27 +34,39 @@ function reloaderOf(sources: Sources, initial: LogSettings, log: ManagedLog): ()
 }
 
 async function serve(sources: Sources, settings: Settings, log: ManagedLog): Promise<void> {
-  const host = thisHost(settings, log);
-  const agent: Agent = new Agent({ ...host, server: new ServerLink(settings, log, () => agent.heartbeat) });
-  const socket = new StatusSocket(settings.runtimeDirectory, answersOf(agent, host.sw, log), log);
+  const recorder = new Recorder(settings.stateDirectory, log);
+  const host = thisHost(settings, recorder.log);
+  const server = new ServerLink(settings, recorder.log, () => agent.heartbeat);
+  const agent: Agent = new Agent({ ...host, server });
+  const answers = answersOf(agent, host.sw, log, { recorder, directory: new Directory(server) });
+  const socket = new StatusSocket(settings.runtimeDirectory, answers, log);
   const supervision = new Supervision(agent, new Notifier(log));
   const reload = reloaderOf(sources, settings.log, log);
-  for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => agent.stop());
+  for (const signal of ["SIGTERM", "SIGINT"])
+    process.on(signal, () => {
+      recorder.log.info(`Stopping on ${signal}`, { event: "stopped", signal });
+      agent.stop();
+    });
   process.on("SIGHUP", () => supervision.reload(reload));
 
   // Before OVSDB is waited for, so that an operator can ask what is being waited for.
   await socket.open();
   const { metrics } = settings;
+  const look = (): Status => statusOf(agent.snapshot(), recorder.troubles);
   const http =
-    metrics && (await import("../service/http.js")).serveHttp(metrics, () => statusOf(agent.snapshot()), log);
+    metrics && (await import("../service/http.js")).serveHttp(metrics, look, log, () => recorder.drops?.totals);
   if (process.env.NOTIFY_SOCKET) supervision.start();
-  log.info(`holdfast ${VERSION} starts on ${settings.host}`);
+  recorder.log.info(`holdfast ${VERSION} starts on ${settings.host}`, { event: "started", version: VERSION });
   try {
-    await agent.run(() => socket.secure());
+    await agent.run(() => {
+      recorder.start(agent);
+      return socket.secure();
+    });
   } finally {
     supervision.stop();
     http?.close();
     socket.close();
+    await recorder.stop();
   }
 }
 

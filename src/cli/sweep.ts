@@ -10,6 +10,8 @@ import { Exit, Failure } from "../control/protocol.js";
 import { pause } from "../util/backoff.js";
 import { commandLog, isDebugging, settingsFrom } from "./settings.js";
 import { count, Progress, show, type Format } from "./terminal.js";
+import { Meters } from "../ovs/openflow/meters.js";
+import { isListenerMeter } from "../pipeline/packet-in.js";
 
 const LOOK_AGAIN_MS = 500;
 /** Every run of holdfast has flows in all of these. Somebody else who uses a high table is left alone. */
@@ -58,6 +60,13 @@ export async function sweep(sources: Sources, options: Format & { wait: number }
     options.wait,
     progress,
   )
+    .then(async (flows) => {
+      const meters = new Meters(ovsRunDirectory, bridge);
+      // These serve only flows that have just gone.
+      const unused = flows > 0 ? [...(await meters.dump()).keys()].filter(isListenerMeter) : [];
+      await meters.apply(unused.map((id) => ({ kind: "delete", id })));
+      return flows;
+    })
     .catch((error: unknown) => {
       throw error instanceof SwitchError ? new Failure(Exit.no, `Cannot sweep ${error.message}.`) : error;
     })

@@ -8,6 +8,7 @@ import type { Problem } from "./problem.js";
 import { resolveReported } from "./reported.js";
 import { runtimeDirectoryOf } from "./runtime-directory.js";
 import type { CoreSettings, LogSettings, Settings } from "./settings.js";
+import { stateDirectoryOf } from "./state-directory.js";
 import { resolveBridges, resolveOvsdb } from "./switch.js";
 import { unreadLines, unsupportedOptions } from "./unread.js";
 import { Values } from "./values.js";
@@ -87,6 +88,7 @@ function resolveCore(values: Values, env: Environment): CoreSettings {
     ovsdb: resolveOvsdb(values, ovsRunDirectory),
     ovsRunDirectory,
     runtimeDirectory: runtimeDirectoryOf(env),
+    stateDirectory: stateDirectoryOf(env),
     bridges: resolveBridges(values),
     firewall: {
       driver: values.get("[securitygroup] firewall_driver"),

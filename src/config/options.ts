@@ -193,7 +193,7 @@ export const UNSUPPORTED: readonly Unsupported[] = [
   }),
   group("ignored", "holdfast negotiates TLS 1.2 or later", { oslo_messaging_rabbit: "ssl_version kombu_ssl_version" }),
   group("ignored", "holdfast chooses how a bandwidth limit is enforced", { ovs: "qos_meter_bandwidth" }),
-  group("ignored", "holdfast needs no root helper, starts no daemon and keeps no state file", {
+  group("ignored", "holdfast needs no root helper, starts no daemon and keeps its files in STATE_DIRECTORY", {
     DEFAULT: "state_path external_pids",
     agent: `root_helper root_helper_daemon use_helper_for_ns_read check_child_processes_interval
       check_child_processes_action kill_scripts_path`,

@@ -97,6 +97,8 @@ export interface CoreSettings {
   readonly ovsRunDirectory: string;
   /** `RUNTIME_DIRECTORY`: where holdfast keeps its own. */
   readonly runtimeDirectory: string;
+  /** `STATE_DIRECTORY`. */
+  readonly stateDirectory: string;
   readonly bridges: BridgeSettings;
   readonly firewall: FirewallSettings;
   readonly distributedRouting: boolean;

@@ -1,7 +1,7 @@
 // A client sends one line of JSON, and gets one or more. The command may be newer than the agent that it asks.
 import { lstatSync } from "node:fs";
 import { join, resolve } from "node:path";
-import type { FlowLine, PortStatus, PortWait, Status, Trace } from "./shapes.js";
+import type { Drops, FlowLine, PortStatus, PortWait, Status, Trace, TunnelPeer, UnpluggedPort } from "./shapes.js";
 import { unlessSystemError } from "../util/errors.js";
 import type { Request } from "./requests.js";
 
@@ -30,6 +30,9 @@ interface Answers {
   ports: PortStatus[];
   flows: FlowLine[];
   trace: Trace;
+  drops: Drops[];
+  unplugged: UnpluggedPort[];
+  tunnels: { localIp: string | null; peers: TunnelPeer[] };
   "watch-status": Status;
   resync: Status;
   "watch-port": PortWait;

@@ -6,6 +6,21 @@ export const PORT_STATES = ["unwired", "wiring", "wired", "installed", "up"] as 
 export type PortStateName = (typeof PORT_STATES)[number];
 export const PROBLEM_KINDS = ["overridden", "set-aside", "overdue"] as const;
 
+export const DROP_REASONS = [
+  ...["no-ingress-rule", "no-egress-rule", "spoofed-source", "invalid-connection"],
+  ...["not-wired", "forbidden", "over-limit"],
+] as const;
+export type DropReasonName = (typeof DROP_REASONS)[number];
+export const TROUBLE_KINDS = ["uplink", "underlay", "route"] as const;
+
+/** Something of the host's, outside the flows, that loses packets. */
+export interface Trouble {
+  readonly kind: (typeof TROUBLE_KINDS)[number];
+  /** A mapped bridge, the local tunnel endpoint or a tunnel peer. */
+  readonly subject: string;
+  readonly reason: string;
+}
+
 export interface Connection {
   readonly connected: boolean;
   /** Why not. */
@@ -43,6 +58,8 @@ export interface Status {
   /** Each keeps the host from being in sync. There are five of a kind at most. */
   readonly problems: readonly { readonly kind: (typeof PROBLEM_KINDS)[number]; readonly reason: string }[];
   readonly repairs: number;
+  /** They have no part in the phase, since the agent has done all that it can. */
+  readonly troubles: readonly Trouble[];
 }
 
 export interface PortStatus {
@@ -61,7 +78,10 @@ export interface PortStatus {
     readonly segmentationId: number | null;
   } | null;
   readonly localVlan: number | null;
+  readonly name: string | null;
   readonly deviceOwner: string | null;
+  /** The instance or the router. */
+  readonly deviceId: string | null;
   readonly mac: string | null;
   readonly addresses: readonly string[];
   readonly addressPairs: readonly { readonly mac: string; readonly cidr: string }[];
@@ -145,6 +165,15 @@ export interface TraceStep extends Omit<FlowLine, "kind"> {
   readonly notes: readonly string[];
 }
 
+/** The port at the other end of a traced packet, if it is on another host. */
+export interface RemoteEnd {
+  readonly portId: string;
+  readonly host: string;
+  readonly status: string;
+  /** Traces the same packet on that host. */
+  readonly command: readonly string[];
+}
+
 export interface Trace {
   readonly portId: string;
   readonly direction: "ingress" | "egress";
@@ -152,6 +181,13 @@ export interface Trace {
   /** `unknown`: the switch allows the packet, but something outside it may not. */
   readonly verdict: "allowed" | "dropped" | "unknown";
   readonly reason: string;
+  /** Whether the packet is the reply to the one that was described. */
+  readonly reply: boolean;
+  /** Where the packet is lost although no flow drops it. This changes neither the verdict nor the exit code. */
+  readonly lost: string | null;
+  /** The `openstack` command that would let it through. */
+  readonly toAllow: string | null;
+  readonly remote: RemoteEnd | null;
   /** The ports of a router on this host that lie on its way. */
   readonly via: readonly string[];
   readonly filters: readonly Filtering[];
@@ -170,6 +206,8 @@ export interface BridgePlan {
   readonly kept: number;
   readonly add: readonly string[];
   readonly remove: readonly string[];
+  /** Those of `remove` that no agent has written. */
+  readonly handAdded: readonly string[];
 }
 
 export interface PortPlan {
@@ -196,4 +234,60 @@ export interface Plan {
   readonly ports: readonly PortPlan[];
   readonly rows: readonly RowPlan[];
   readonly notes: readonly string[];
+}
+
+export interface UnpluggedPort extends Pick<PortStatus, "id" | "name" | "deviceId" | "addresses"> {
+  readonly networkId: string;
+  readonly deviceOwner: string;
+  readonly mac: string;
+  /** On the server. */
+  readonly status: string;
+  readonly vifType: string;
+}
+
+export interface DropSample {
+  readonly time: string;
+  /** The addresses of a frame that is neither IP nor ARP are empty. */
+  readonly packet: Packet;
+  /** It is a reply or an error, of a connection whose first packet no rule would allow now. */
+  readonly established: boolean;
+  readonly toAllow: string | null;
+}
+
+/** What one port has lost for one reason. */
+export interface Drops {
+  readonly portId: string;
+  readonly reason: DropReasonName;
+  readonly packets: number;
+  /** Oldest first. */
+  readonly periods: readonly { readonly from: string; readonly to: string; readonly packets: number }[];
+  /** Newest first. */
+  readonly samples: readonly DropSample[];
+}
+
+/** For the metrics: since the agent started. */
+export type DropTotals = ReadonlyMap<DropReasonName, number>;
+
+export interface HistoryEntry {
+  readonly time: string;
+  /** As in the JSON log. */
+  readonly event: string;
+  readonly portId: string | null;
+  readonly groupId: string | null;
+  readonly message: string;
+}
+
+export interface TunnelPeer {
+  readonly address: string;
+  readonly type: string;
+  readonly interface: string;
+}
+
+export interface PeerProbe {
+  readonly address: string;
+  readonly verdict: "good" | "small-mtu" | "unreachable";
+  readonly reason: string | null;
+  readonly roundTripMs: number | null;
+  /** The largest packet that was answered, in bytes. */
+  readonly pathMtu: number | null;
 }

@@ -38,9 +38,11 @@ export class Dataplane {
     this.integration = this.bridges.get(settings.bridges.integration) as Bridge;
     this.rows = new RowWriter(sw.ovsdb, (what) => this.repaired(what));
     this.setup = new BridgeSetup(context, this.rows, this.bridges);
-    this.meters = new MeterTable(sw.meters, log, (count) =>
-      this.repaired(`${count} meters on ${this.integration.name}`),
-    );
+    this.meters = new MeterTable(sw.meters, log, (count) => {
+      // A controller action keeps the datapath's number for its meter, which another meter may have now.
+      this.integration.invalidate();
+      this.repaired(`${count} meters on ${this.integration.name}`);
+    });
   }
 
   /** Whether this run has replaced its predecessor's flows on br-int. */

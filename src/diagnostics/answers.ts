@@ -11,16 +11,25 @@ import { shared } from "../util/shared.js";
 import { findPorts, portStatusOf, portWaitOf } from "./ports.js";
 import { Exit, Failure } from "../control/protocol.js";
 import { type Request, request } from "../control/requests.js";
-import type { PortStatus } from "../control/shapes.js";
+import type { PortStatus, Status } from "../control/shapes.js";
 import { statusOf } from "./status.js";
 import type { Handler } from "../control/socket.js";
 import { trace } from "./trace.js";
+import type { Directory } from "../neutron/directory.js";
+import type { Recorder } from "./recorder.js";
+import { tunnelPeersOf } from "./troubles.js";
+import { listUnplugged } from "./unplugged.js";
 
 /** A status costs a look at every port, and a busy agent changes many times a second. */
 const STATUS_EVERY_MS = 50;
 /** Between two resyncs on request: at least the first, and until the earlier has ended, up to the second. */
 const RESYNC_GAP_MS = 1000;
 const LONGEST_RESYNC_GAP_MS = 60_000;
+
+interface Sources {
+  readonly recorder: Pick<Recorder, "troubles" | "refreshTroubles" | "drops">;
+  readonly directory: Directory;
+}
 
 type Send = (answer: unknown) => void;
 
@@ -31,6 +40,9 @@ class Answers {
     ports: new Pace(),
     flows: new Pace(),
     trace: new Pace(),
+    troubles: new Pace(),
+    drops: new Pace(),
+    unplugged: new Pace(),
     statusWatch: new Pace(),
     portWatch: new Pace(),
   };
@@ -48,6 +60,7 @@ class Answers {
     private readonly agent: ObservedAgent,
     private readonly sw: SwitchReader,
     private readonly log: Log,
+    private readonly sources: Sources,
   ) {
     agent.on("change", () => {
       for (const wake of this.sleepers) wake();
@@ -56,23 +69,38 @@ class Answers {
 
   async answer(asked: Request, send: Send, hungUp: AbortSignal): Promise<void> {
     const { agent, sw, paces } = this;
-    const watchStatus = (): Promise<void> =>
-      this.watch(paces.statusWatch, () => statusOf(agent.snapshot()), STATUS_EVERY_MS, send, hungUp);
+    const { recorder, directory } = this.sources;
+    const status = (): Status => statusOf(agent.snapshot(), recorder.troubles);
+    if (asked.ask.endsWith("status") || asked.ask === "trace")
+      await paces.troubles.run(recorder.refreshTroubles, hungUp);
+    const watchStatus = (): Promise<void> => this.watch(paces.statusWatch, status, STATUS_EVERY_MS, send, hungUp);
     switch (asked.ask) {
       case "status":
-        return paces.status.run(() => send(statusOf(agent.snapshot())), hungUp);
+        return paces.status.run(() => send(status()), hungUp);
       case "ports":
         return paces.ports.run(() => send(this.ports(asked.port)), hungUp);
       case "flows":
         return paces.flows.run(async () => send(await listFlows(agent.snapshot(), sw, asked.port)), hungUp);
       case "trace":
-        return paces.trace.run(async () => send(await trace(agent.snapshot(), sw, asked)), hungUp);
-      case "resync": {
-        // Its turn may be long in coming. "In sync" is not said before then, since the client would take it for the end.
-        const told = paces.statusWatch.run(
-          () => agent.phase.name === "syncing" && send(statusOf(agent.snapshot())),
+        return paces.trace.run(
+          async () => send(await trace(agent.snapshot(), sw, asked, { directory, troubles: recorder.troubles })),
           hungUp,
         );
+      case "drops":
+        return paces.drops.run(async () => {
+          await recorder.drops?.refresh();
+          send(recorder.drops?.record.report(asked, asked.ports) ?? []);
+        }, hungUp);
+      case "unplugged":
+        return paces.unplugged.run(async () => send(await listUnplugged(() => agent.snapshot(), directory)), hungUp);
+      case "tunnels":
+        return paces.ports.run(() => {
+          const snapshot = agent.snapshot();
+          send({ localIp: snapshot.settings.tunnels?.localIp ?? null, peers: tunnelPeersOf(snapshot) });
+        }, hungUp);
+      case "resync": {
+        // Its turn may be long in coming. "In sync" is not said before then, since the client would take it for the end.
+        const told = paces.statusWatch.run(() => agent.phase.name === "syncing" && send(status()), hungUp);
         await Promise.race([Promise.all([told, this.resync()]), once(hungUp, "abort")]);
         return watchStatus();
       }
@@ -140,8 +168,8 @@ class Answers {
   }
 }
 
-export function answersOf(agent: ObservedAgent, sw: SwitchReader, log: Log): Handler {
-  const answers = new Answers(agent, sw, log);
+export function answersOf(agent: ObservedAgent, sw: SwitchReader, log: Log, sources: Sources): Handler {
+  const answers = new Answers(agent, sw, log, sources);
   return async (raw, send, hungUp) => {
     const asked = request.safeParse(raw).data;
     if (!asked) throw new Failure(Exit.mistake, `The running agent, holdfast ${VERSION}, does not know this request.`);

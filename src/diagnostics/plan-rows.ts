@@ -4,6 +4,7 @@ import type { RowPlan } from "../control/shapes.js";
 import type { MeterChange } from "../model/meter.js";
 import { remembered } from "../model/same.js";
 import { type QosSpec, type RowChange, type SwitchView, findPortRow } from "../model/switch.js";
+import { isListenerMeter } from "../pipeline/packet-in.js";
 
 const namesIn = remembered(({ bridges }: SwitchView): Map<string, string> => {
   const rows = [...bridges.values()].flatMap((bridge) => [
@@ -93,6 +94,8 @@ export function describeChanges(changes: DryRun["changes"]): RowPlan[] {
   const rows = new Map<string, RowPlan>();
   const cleared = new Set<string | undefined>();
   for (const change of changes) {
+    // Each port has one for its samples, which limits no traffic.
+    if ("meter" in change && isListenerMeter(change.meter.id)) continue;
     if ("row" in change && (isShownElsewhere(change.row) || ("qos" in change.row && cleared.has(change.row.qos))))
       continue;
     const next = "row" in change ? describeRow(change.row, change.before) : describeMeter(change.meter);

@@ -16,6 +16,22 @@ import { describeChanges } from "./plan-rows.js";
 
 const isLasting = ({ cookie, hardTimeout }: DumpedFlow): boolean => !isLearned(cookie) && !hardTimeout;
 
+/** Both agents draw their cookies at random, from 63 bits or more. A person gives none, or a short one. */
+const SHORT_COOKIE = 2n ** 40n;
+
+/** The Python agent uses many cookies. holdfast uses one, which has more of the bridge's flows than any other. */
+async function handAddedAmong(
+  flows: readonly DumpedFlow[],
+  ofctl: Switch["ofctl"],
+  bridge: string,
+  run: DryRun,
+): Promise<DumpedFlow[]> {
+  const counts = run.snapshot.found === "holdfast" ? [...(await ofctl.countByCookie(bridge))] : [];
+  const [own] = counts.filter(([cookie]) => cookie >= SHORT_COOKIE && !isLearned(cookie)).sort((a, b) => b[1] - a[1]);
+  const cameWithBridge = ({ priority, actions }: DumpedFlow): boolean => priority === 0 && actions === "NORMAL";
+  return flows.filter((flow) => (own ? flow.cookie !== own[0] : flow.cookie < SHORT_COOKIE) && !cameWithBridge(flow));
+}
+
 async function planBridge(
   { ofctl }: Switch,
   view: SwitchView,
@@ -25,12 +41,14 @@ async function planBridge(
   const { name, swapped } = bridge;
   const bare = (text: string): string => text.replace(/^cookie=\w+, ?/, "");
   const wanted = run.memory.flowsOn(name).flatMap((flow) => (isLasting(flow) ? flow.text : []));
-  if (!swapped) return { name, kept: wanted.length, add: [], remove: [] };
+  if (!swapped) return { name, kept: wanted.length, add: [], remove: [], handAdded: [] };
   const { missing, extra } = view.bridges.has(name)
     ? await ofctl.diff(name, wanted, { ignoreCookies: true })
     : { missing: wanted, extra: [] };
-  const remove = extra.filter(isLasting).map(({ text }) => bare(text));
-  return { name, kept: wanted.length - missing.length, add: missing.map(bare).sort(), remove: remove.sort() };
+  const removed = extra.filter(isLasting);
+  const byHand = removed.length > 0 ? await handAddedAmong(removed, ofctl, name, run) : [];
+  const [remove = [], handAdded = []] = [removed, byHand].map((flows) => flows.map(({ text }) => bare(text)).sort());
+  return { name, kept: wanted.length - missing.length, add: missing.map(bare).sort(), remove, handAdded };
 }
 
 /** `vif` is the interface as it is now, and `end` its state after the run, unless the run has removed it. */

@@ -4,6 +4,7 @@ import { Exit, Failure } from "../control/protocol.js";
 import type { PortStateName, PortStatus, PortWait } from "../control/shapes.js";
 import { hasDevice, type PortConfig } from "../model/host.js";
 import { lastGood, type Answer, type Resources, type LeftOut } from "../model/resources.js";
+import { covers, isEverywhere, parseIp } from "../model/values.js";
 import { liveTag } from "../model/vif.js";
 import { isOnBridge } from "../ports/port-table.js";
 import type { PortState } from "../ports/state.js";
@@ -44,14 +45,26 @@ function namesOf({ vif, answer }: PortState): string[] {
   return [vif.portId ?? vif.claim, vif.row.name, ...(port ? [port.mac, ...port.fixedIps.map(({ ip }) => ip)] : [])];
 }
 
-/** By id, the start of an id, interface, MAC or address. */
+/** A tenant chooses these, so they count only if nothing else fits. */
+function hasAlias({ answer }: PortState, name: string): boolean {
+  const [port, address] = [lastGood(answer), parseIp(name)];
+  if (!port) return false;
+  const paired = port.addressPairs.some(
+    ({ mac, cidr }) =>
+      mac === name.toLowerCase() || cidr === name || (address && !isEverywhere(cidr) && covers(cidr, address)),
+  );
+  return paired || port.name === name || port.deviceId === name;
+}
+
+/** By id, interface, MAC or address, then by the start of an id, and then by instance, name or address pair. */
 export function findPorts({ ports, settings, view }: Snapshot, name: string): PortState[] {
   const lower = name.toLowerCase();
   const exact = ports.filter((port) => namesOf(port).some((own) => own === name || own === lower));
-  const found = exact.length > 0 ? exact : ports.filter(({ vif }) => name !== "" && vif.portId?.startsWith(lower));
+  const known = exact.length > 0 ? exact : ports.filter(({ vif }) => name !== "" && vif.portId?.startsWith(lower));
+  const found = known.length > 0 ? known : ports.filter((port) => hasAlias(port, name));
   if (found.length > 0) return found;
   const message = view
-    ? `No Neutron port on ${settings.bridges.integration} has the id, interface, MAC or address ${name}. Is it plugged on this host?`
+    ? `No Neutron port on ${settings.bridges.integration} has the id, interface, MAC, address, instance or name ${name}. Is it plugged on this host?`
     : "The agent has not been able to read the switch yet.";
   throw new Failure(Exit.no, message);
 }
@@ -111,7 +124,9 @@ export function portStatusOf(snapshot: Snapshot, state: PortState): PortStatus {
         }
       : null,
     localVlan: mapping?.localVlan ?? liveTag(vif.row) ?? null,
+    name: lastGood(state.answer)?.name ?? null,
     deviceOwner: port?.deviceOwner ?? null,
+    deviceId: lastGood(state.answer)?.deviceId ?? null,
     mac: port?.mac ?? null,
     addresses: port?.fixedIps.map(({ ip }) => ip) ?? [],
     addressPairs: port?.addressPairs.map(({ mac, cidr }) => ({ mac, cidr })) ?? [],

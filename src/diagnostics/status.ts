@@ -19,7 +19,7 @@ function switchOf({ ovsdb, view, bridges: [{ name, connected }] }: Snapshot): St
   return { ...state, version: view?.version ?? null };
 }
 
-export function statusOf(snapshot: Snapshot): Status {
+export function statusOf(snapshot: Snapshot, troubles: Status["troubles"]): Status {
   const { phase, lastSync, link, ports } = snapshot;
   const byState: Record<PortStateName, PortState[]> = { unwired: [], wiring: [], wired: [], installed: [], up: [] };
   for (const port of ports) byState[shownStateOf(port).name].push(port);
@@ -58,5 +58,6 @@ export function statusOf(snapshot: Snapshot): Status {
     setAside: [...snapshot.quarantined].map(([owner, reason]) => ({ owner, reason })),
     problems: snapshot.problems,
     repairs: snapshot.repairs,
+    troubles,
   };
 }

@@ -1,12 +1,12 @@
 // From an operator's question to a packet, and the places where it enters the switch.
 import type { Snapshot } from "../agent/snapshot.js";
 import type { PortState } from "../ports/state.js";
-import { familyOf, parseIp, parseMac, type Family, type Ip } from "../model/values.js";
+import { familyOf, groupMacOf, parseIp, parseMac, type Family, type Ip } from "../model/values.js";
 import { BROADCAST, Protocol } from "../ovs/openflow/flow.js";
 import { innerOfport, patchFor } from "../pipeline/patches.js";
 import { findPort } from "./ports.js";
 import { Exit, Failure } from "../control/protocol.js";
-import type { TraceQuestion } from "../control/requests.js";
+import type { PacketQuestion } from "../control/requests.js";
 import type { Packet } from "../control/shapes.js";
 import { identityOf, isRouterPort, neighbourOf, onLink, routeTo, type Stop } from "./trace-route.js";
 
@@ -14,6 +14,12 @@ import { identityOf, isRouterPort, neighbourOf, onLink, routeTo, type Stop } fro
 const STRANGER = "00:00:5e:00:53:01";
 const EPHEMERAL_PORT = 49152;
 const ECHO_REQUEST = { 4: 8, 6: 128 } as const;
+const ECHO_REPLY = { 4: 0, 6: 129 } as const;
+/** By destination port. DHCP needs no rule, but only from these source ports. */
+const DHCP_SOURCES: Record<PacketQuestion["direction"], Partial<Record<number, number>>> = {
+  egress: { 67: 68, 547: 546 },
+  ingress: { 68: 67, 546: 547 },
+};
 
 /** The packet's way up to a router, or on from one, or all of it. */
 export interface Leg {
@@ -21,6 +27,7 @@ export interface Leg {
   /** As `ofproto/trace` takes them. */
   readonly bridge: string;
   readonly flow: string;
+  readonly flags: readonly string[];
   /** Each is absent beyond the uplink. */
   readonly sender: PortState | undefined;
   readonly receiver: PortState | undefined;
@@ -53,7 +60,7 @@ function given<T>(parse: (text: string) => T | undefined, text: string | undefin
   return text === undefined ? undefined : (parse(text) ?? mistake(`${text} is not ${what}.`));
 }
 
-function endsOf(port: PortState, named: PortState | undefined, question: TraceQuestion): { own: End; peer: Ip } {
+function endsOf(port: PortState, named: PortState | undefined, question: PacketQuestion): { own: End; peer: Ip } {
   const own = identityOf(port);
   const ownAddress = given(parseIp, question.address, "an IP address");
   const shared = (ip: Ip): boolean => (ownAddress ? [ownAddress] : own.addresses).map(familyOf).includes(familyOf(ip));
@@ -80,11 +87,13 @@ function stopsOf(
   own: Required<Stop>,
   peer: Ip,
   elsewhere: boolean,
-  question: TraceQuestion,
+  question: PacketQuestion,
 ): Stop[] {
   const { port } = own;
   const peerMac = given(parseMac, question.peerMac, "a MAC address");
   if (peerMac) return [own, neighbourOf(snapshot, port, peerMac) ?? { mac: peerMac }];
+  const group = groupMacOf(peer);
+  if (group) return [own, { mac: group }];
   const near = question.routed || elsewhere ? undefined : onLink(snapshot, port, peer);
   const route = near || question.protocol === "arp" ? undefined : routeTo(snapshot, port, peer);
   if (route && (route.onward || question.routed || elsewhere)) return [own, route.gateway, ...(route.onward ?? [])];
@@ -93,8 +102,9 @@ function stopsOf(
   return [own, near ?? { mac: STRANGER }];
 }
 
-function fromPort({ settings, view, tracers }: Snapshot, port: PortState): Entry {
-  const [entry] = view ? tracers.flatMap((tracer) => tracer.entryOf?.(port.vif, view) ?? []) : [];
+/** A reply enters at br-int, because a patch port would clear its connection. */
+function fromPort({ settings, view, tracers }: Snapshot, port: PortState, isReply = false): Entry {
+  const [entry] = view && !isReply ? tracers.flatMap((tracer) => tracer.entryOf?.(port.vif, view) ?? []) : [];
   const { bridge, vif, vlan } = entry ?? { bridge: settings.bridges.integration, vif: port.vif, vlan: 0 };
   const { ofport, error = "it has no ofport" } = vif.interface;
   if (ofport === undefined) throw new Failure(Exit.no, `The switch has not opened ${vif.row.name}: ${error}.`);
@@ -111,13 +121,13 @@ function fromUplink({ settings, view }: Snapshot, { config, mapping: network }: 
   return { bridge: settings.bridges.integration, fields: [`in_port=${uplink}`, ...tag] };
 }
 
-function payloadOf(question: TraceQuestion, from: End, to: End): { fields: string[]; packet: Packet } {
+function payloadOf(question: PacketQuestion, from: End, to: End): { fields: string[]; packet: Packet } {
   const { protocol } = question;
   const family = familyOf(from.address);
   const packet = (name: string, source: number | null = null, destination: number | null = null): Packet => ({
     protocol: name,
     source: { ...from, port: source },
-    destination: { ...to, ...(protocol === "arp" && { mac: BROADCAST }), port: destination },
+    destination: { ...to, mac: protocol === "arp" ? BROADCAST : (groupMacOf(to.address) ?? to.mac), port: destination },
   });
   if (protocol === "arp") {
     if (family === 6) mistake("ARP is for IPv4 addresses.");
@@ -125,32 +135,51 @@ function payloadOf(question: TraceQuestion, from: End, to: End): { fields: strin
     return { fields, packet: packet("arp") };
   }
   const [ip, prefix] = family === 4 ? ["ip", "nw"] : ["ipv6", "ipv6"];
-  const header = (number: number): string[] => [
+  // Without `trk`, the pipeline leaves the opener's tuple alone until it has been through conntrack.
+  const opener = (number: number, source: number, destination: number): string[] => [
+    ...["ct_state=est", `ct_nw_proto=${number}`, `ct_${prefix}_src=${to.address}`, `ct_${prefix}_dst=${from.address}`],
+    ...[`ct_tp_src=${source}`, `ct_tp_dst=${destination}`],
+  ];
+  const header = (number: number, source = 0, destination = 0): string[] => [
     ip,
     `nw_proto=${number}`,
     "nw_ttl=64",
     `${prefix}_src=${from.address}`,
     `${prefix}_dst=${to.address}`,
+    ...(question.reply ? opener(number, source, destination) : []),
   ];
   if (typeof protocol === "number") return { fields: header(protocol), packet: packet(String(protocol)) };
   if (protocol === "icmp") {
-    const type = question.destinationPort ?? ECHO_REQUEST[family];
+    const asked = question.destinationPort ?? ECHO_REQUEST[family];
+    if (question.reply && asked !== ECHO_REQUEST[family])
+      mistake("Of all ICMP types, --reply knows only a ping's reply.");
+    const type = question.reply ? ECHO_REPLY[family] : asked;
     const [name, number] = family === 4 ? ["icmp", Protocol.icmp] : ["icmpv6", Protocol.icmpv6];
-    return { fields: [...header(number), `${name}_type=${type}`, `${name}_code=0`], packet: packet(`${name}/${type}`) };
+    return {
+      fields: [...header(number, asked), `${name}_type=${type}`, `${name}_code=0`],
+      packet: packet(`${name}/${type}`),
+    };
   }
-  const { sourcePort = EPHEMERAL_PORT, destinationPort = 0 } = question;
-  const ports = [`${protocol}_src=${sourcePort}`, `${protocol}_dst=${destinationPort}`];
-  return { fields: [...header(Protocol[protocol]), ...ports], packet: packet(protocol, sourcePort, destinationPort) };
+  const { destinationPort = 0, direction } = question;
+  const usual = protocol === "udp" ? DHCP_SOURCES[direction][destinationPort] : undefined;
+  const { sourcePort = usual ?? EPHEMERAL_PORT } = question;
+  const [source, destination] = question.reply ? [destinationPort, sourcePort] : [sourcePort, destinationPort];
+  const fields = [
+    ...header(Protocol[protocol], sourcePort, destinationPort),
+    `${protocol}_src=${source}`,
+    `${protocol}_dst=${destination}`,
+  ];
+  return { fields, packet: packet(protocol, source, destination) };
 }
 
 /** `why` is what the port is waiting for, if anything. */
-export function probeFor(snapshot: Snapshot, port: PortState, question: TraceQuestion, why: string | null): Probe {
+export function probeFor(snapshot: Snapshot, port: PortState, question: PacketQuestion, why: string | null): Probe {
   const named = parseIp(question.peer) ? undefined : findPort(snapshot, question.peer);
   const { own, peer } = endsOf(port, named, question);
   const [ours, theirs] = [port, named].map((each) => each && identityOf(each).networkId);
   const elsewhere = ours !== undefined && theirs !== undefined && ours !== theirs;
   const outwards = stopsOf(snapshot, { mac: own.mac, port }, peer, elsewhere, question);
-  const sending = question.direction === "egress";
+  const sending = (question.direction === "egress") !== (question.reply === true);
   // A peer on another host is routed there, so its packet never crosses its own network here.
   const known = !sending && outwards[3]?.port === undefined ? outwards.slice(0, 2) : outwards;
   const stops = (sending ? known : known.toReversed()) as [Stop, Stop, Stop?, Stop?];
@@ -162,13 +191,15 @@ export function probeFor(snapshot: Snapshot, port: PortState, question: TraceQue
       { mac: to.mac, address: destination },
     ] as const;
     const { fields, packet } = payloadOf(question, ...ends);
-    const entry = from.port ? fromPort(snapshot, from.port) : fromUplink(snapshot, port);
+    const entry = from.port ? fromPort(snapshot, from.port, question.reply) : fromUplink(snapshot, port);
     if (entry === undefined) {
       const reason = why ?? "its network is local to this host, and no port here has that address";
       throw new Failure(Exit.no, `Cannot tell where a packet for port ${port.vif.claim} enters the switch: ${reason}.`);
     }
     const flow = [...entry.fields, `dl_src=${packet.source.mac}`, `dl_dst=${packet.destination.mac}`, ...fields].join();
-    return { packet, bridge: entry.bridge, flow, sender: from.port, receiver: to.port };
+    // Once for each pass through conntrack that the packet may make.
+    const flags = question.reply ? [1, 2].flatMap(() => ["--ct-next", "trk,est,rpl"]) : [];
+    return { packet, bridge: entry.bridge, flow, flags, sender: from.port, receiver: to.port };
   };
   const [first, second, third, fourth] = stops;
   const ports = stops.flatMap((stop) => stop?.port ?? []);

@@ -2,9 +2,13 @@
 import type { Snapshot } from "../agent/snapshot.js";
 import type { PortState } from "../ports/state.js";
 import { lastGood } from "../model/resources.js";
-import { familyOf, parseMac, type Family, type Ip, type Mac } from "../model/values.js";
+import { familyOf, hostCidr, parseMac, type Family, type Ip, type Mac } from "../model/values.js";
 
-const ROUTER_PORT = /^network:(router_interface(_distributed)?|ha_router_replicated_interface)$/;
+export const ROUTER_OWNERS = [
+  "network:router_interface",
+  "network:router_interface_distributed",
+  "network:ha_router_replicated_interface",
+];
 
 /** One end of a stretch without a router in it. */
 export interface Stop {
@@ -39,15 +43,26 @@ export function neighbourOf(snapshot: Snapshot, port: PortState, addressOrMac: I
   return undefined;
 }
 
+/** Another port of the network on this host that lists the address as a pair, as the holder of a VIP does. */
+function pairHolderOf({ ports }: Snapshot, port: PortState, address: Ip): Stop | undefined {
+  for (const other of ports) {
+    const pairs =
+      other !== port && other.config?.networkId === port.config?.networkId ? other.config?.addressPairs : [];
+    const pair = pairs?.find(({ cidr }) => cidr === hostCidr(address));
+    if (pair) return { mac: pair.mac, port: other };
+  }
+  return undefined;
+}
+
 /** Who has this address on the port's network, on this host or in l2population's table. */
 export function onLink(snapshot: Snapshot, port: PortState, address: Ip): Stop | undefined {
   const { config } = port;
   const [mac] = config ? snapshot.tracers.flatMap((tracer) => tracer.remoteMacOf?.(config, address) ?? []) : [];
-  return neighbourOf(snapshot, port, address) ?? (mac && { mac });
+  return neighbourOf(snapshot, port, address) ?? (mac && { mac }) ?? pairHolderOf(snapshot, port, address);
 }
 
 export function isRouterPort({ config }: PortState): boolean {
-  return config?.role === "bound" && ROUTER_PORT.test(config.deviceOwner);
+  return config?.role === "bound" && ROUTER_OWNERS.includes(config.deviceOwner);
 }
 
 function routerPorts({ ports }: Snapshot, family: Family): (Required<Stop> & { routerId?: string })[] {

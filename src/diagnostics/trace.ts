@@ -1,8 +1,8 @@
 // Asks the real switch what it would do with the first packet of a connection, and retells that in Neutron's terms.
 import type { Snapshot, SwitchReader } from "../agent/snapshot.js";
 import { type TracedLeg, outputOf } from "../agent/tracer.js";
-import type { TraceQuestion } from "../control/requests.js";
-import type { Filtering, Output, Trace, TraceStep } from "../control/shapes.js";
+import type { PacketQuestion, TraceQuestion } from "../control/requests.js";
+import type { Filtering, Output, Trace, TraceStep, Trouble } from "../control/shapes.js";
 import { isFiltered } from "../model/host.js";
 import type { SwitchView } from "../model/switch.js";
 import type { Family } from "../model/values.js";
@@ -14,6 +14,10 @@ import type { PortState } from "../ports/state.js";
 import { lineOf, normalize, type Normalized } from "./flows.js";
 import { findPort, reasonOf } from "./ports.js";
 import { probeFor, type Leg } from "./trace-packet.js";
+import { Exit, Failure } from "../control/protocol.js";
+import type { Directory } from "../neutron/directory.js";
+import { serviceOf, type FarEnd } from "./trace-far-end.js";
+import { sequelOf } from "./trace-sequel.js";
 
 /** The steps on the agent's own bridges and on its features'. A userspace tunnel's trace goes on into the underlay. */
 async function nameSteps(snapshot: Snapshot, sw: SwitchReader, { steps, view }: TracedLeg): Promise<TraceStep[]> {
@@ -81,7 +85,7 @@ interface Passage extends Pick<Trace, "filters" | "qos" | "outputs" | "steps" | 
 async function follow(snapshot: Snapshot, sw: SwitchReader, leg: Leg, family: Family): Promise<Passage> {
   const { sender, receiver } = leg;
   // Given no packet to go with the flow, the switch learns nothing from this, and delivers nothing.
-  const command = ["ofproto/trace", leg.bridge, leg.flow] as const;
+  const command = ["ofproto/trace", leg.bridge, leg.flow, ...leg.flags] as const;
   const text = parseTrace(await sw.vswitchd.call(...command));
   const devices = text.deliveries.length > 0 ? parseDatapathPorts(await sw.vswitchd.call("dpif/show")) : [];
   const deliveries = text.deliveries.flatMap(({ port, vlan }) =>
@@ -102,8 +106,25 @@ async function follow(snapshot: Snapshot, sw: SwitchReader, leg: Leg, family: Fa
   return { filters, qos, outputs, steps, command: ["ovs-appctl", ...command], dropped, obstacle };
 }
 
-export async function trace(snapshot: Snapshot, sw: SwitchReader, question: TraceQuestion): Promise<Trace> {
-  const port = findPort(snapshot, question.port);
+interface Surroundings {
+  readonly directory: Directory;
+  readonly troubles: readonly Trouble[];
+}
+
+function withPeer(question: TraceQuestion): { question: PacketQuestion; far?: FarEnd } {
+  const { peer } = question;
+  if (peer === undefined) throw new Failure(Exit.mistake, "The request names no peer.");
+  return { question: { ...question, peer } };
+}
+
+export async function trace(
+  snapshot: Snapshot,
+  sw: SwitchReader,
+  asked: TraceQuestion,
+  { directory, troubles }: Surroundings,
+): Promise<Trace> {
+  const port = findPort(snapshot, asked.port);
+  const { question, far } = asked.service ? await serviceOf(snapshot, directory, port, asked) : withPeer(asked);
   const { family, legs, via, unreached } = probeFor(snapshot, port, question, reasonOf(snapshot, port));
   const first = await follow(snapshot, sw, legs[0], family);
   const onward = first.dropped === undefined && legs[1] ? await follow(snapshot, sw, legs[1], family) : undefined;
@@ -114,12 +135,16 @@ export async function trace(snapshot: Snapshot, sw: SwitchReader, question: Trac
   const caveat = unreached
     ? `, but no router on this host leads to port ${unreached.vif.claim}, whose filter is not traced`
     : "";
+  const passages = [first, ...(onward ? [onward] : [])];
+  const sequel = await sequelOf(snapshot, directory, { port, question, far, legs, passages, troubles });
   return {
     portId: port.vif.claim,
-    direction: question.direction,
+    direction: legs[0].sender === port ? "egress" : "ingress",
     packet: legs[0].packet,
     verdict: dropped !== undefined ? "dropped" : obstacle !== undefined ? "unknown" : "allowed",
     reason: dropped ?? (obstacle ? `the switch allows it, but ${obstacle}` : whyAllowed(port, filters, steps) + caveat),
+    reply: asked.reply === true,
+    ...sequel,
     via: via.map(({ vif }) => vif.claim),
     filters,
     qos: [...first.qos, ...(onward?.qos ?? [])],

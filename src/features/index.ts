@@ -1,6 +1,7 @@
 // The only file that imports a feature.
 import type { Feature } from "../agent/feature.js";
 import { ancillary } from "./ancillary/index.js";
+import { dropCounts, dropSamples } from "./drops/index.js";
 import { dvr } from "./dvr/index.js";
 import { firewall } from "./firewall/index.js";
 import { hybrid } from "./hybrid/index.js";
@@ -9,4 +10,15 @@ import { qos } from "./qos/index.js";
 import { trunks } from "./trunks/index.js";
 import { tunnels } from "./tunnels/index.js";
 
-export const FEATURES: readonly Feature[] = [firewall, hybrid, tunnels, qos, dvr, trunks, ancillary, portHints];
+export const FEATURES: readonly Feature[] = [
+  firewall,
+  hybrid,
+  tunnels,
+  qos,
+  dvr,
+  trunks,
+  ancillary,
+  portHints,
+  dropCounts,
+  dropSamples,
+];

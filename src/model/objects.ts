@@ -54,6 +54,8 @@ export interface Port {
   readonly deviceOwner: string;
   /** The guest or the router that it belongs to. */
   readonly deviceId?: string;
+  /** The tenant's own text. */
+  readonly name?: string;
   readonly fixedIps: readonly FixedIp[];
   readonly addressPairs: readonly AddressPair[];
   readonly portSecurity: boolean;

@@ -16,6 +16,8 @@ export interface InterfaceRow extends Row {
   readonly ofport?: number;
   /** Why ovs-vswitchd could not open the device. */
   readonly error?: string;
+  /** `up` or `down`, once ovs-vswitchd has looked. */
+  readonly linkState?: string;
   readonly options: StringMap;
   readonly ingressPolicingRate: number;
   readonly ingressPolicingBurst: number;

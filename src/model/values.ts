@@ -139,3 +139,17 @@ export function literal<T>(parse: (text: string) => T | undefined, text: string)
 export function isGroupMac(mac: Mac): boolean {
   return (parseInt(mac.slice(0, 2), 16) & 1) === 1;
 }
+
+export function covers(cidr: Cidr, ip: Ip): boolean {
+  return familyOf(cidr) === familyOf(ip) && ipaddr.parse(ip).match(ipaddr.parseCIDR(cidr));
+}
+
+/** The MAC that a multicast address or 255.255.255.255 is sent to. */
+export function groupMacOf(ip: Ip): Mac | undefined {
+  const bytes = bytesOf(ip);
+  const [first = 0, second = 0] = bytes;
+  const mac = (...octets: number[]): Mac => octets.map((octet) => octet.toString(16).padStart(2, "0")).join(":") as Mac;
+  if (familyOf(ip) === 6) return first === 0xff ? mac(0x33, 0x33, ...bytes.slice(12)) : undefined;
+  if (ip === "255.255.255.255") return mac(...bytes, 0xff, 0xff);
+  return first >> 4 === 0xe ? mac(0x01, 0x00, 0x5e, second & 0x7f, ...bytes.slice(2)) : undefined;
+}

@@ -3,6 +3,7 @@ import { CallTimeout, type CallOptions, RemoteError, type Request, type Session 
 import { pause } from "../util/backoff.js";
 import { REPORTS_TOPIC } from "./report.js";
 import { ServerRestarted } from "./rpc.js";
+import { publishTiming, secondsSince } from "../util/timings.js";
 
 /** How long a server that has restarted gets for the calls that waited in its queue. */
 const GRACE_MS = 1500;
@@ -50,14 +51,18 @@ export class Calls {
       const timeoutMs = options.timeoutMs ?? this.timeouts.get(key ?? "");
       const call = { topic: request.topic, sentAt: performance.now(), reject };
       this.pending.add(call);
+      const time = (outcome: "answered" | "failed"): void =>
+        publishTiming({ of: "call", seconds: secondsSince(call.sentAt), method: request.method, outcome });
       this.session.call(request, { ...options, timeoutMs }).then(
         (result) => {
+          time("answered");
           this.pending.delete(call);
           this.timeouts.delete(key ?? "");
           this.replies++;
           resolve(result);
         },
         (error: unknown) => {
+          time("failed");
           if (this.pending.delete(call) && key && error instanceof CallTimeout) this.lengthen(key, timeoutMs);
           if (error instanceof RemoteError) this.replies++;
           reject(error instanceof Error ? error : new Error(String(error)));

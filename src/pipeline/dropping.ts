@@ -15,6 +15,10 @@ export const DropReason = {
 } as const;
 export type DropReason = keyof typeof DropReason;
 
+export function dropReasonOf(value: number | undefined): DropReason | undefined {
+  return (Object.keys(DropReason) as DropReason[]).find((reason) => DropReason[reason] === value);
+}
+
 /** Each belongs to one feature, whose flows match `Reg.port` and `Reg.dropReason`, and send the packet to no port. */
 const HOOKS = [Int.dropCounting, Int.dropSampling, Int.dropLogging];
 
@@ -25,6 +29,13 @@ export function dropFor(reason: DropReason): Action[] {
 
 export function isDrop(actions: string): boolean {
   return actions === "drop" || actions.endsWith(resubmit(Int.dropped));
+}
+
+/** From a flow's actions, as the switch prints them. */
+export function dropReasonIn(actions: string): DropReason | undefined {
+  return isDrop(actions)
+    ? dropReasonOf(Number(new RegExp(`:(\\w+)->${Reg.dropReason}`).exec(actions)?.[1]))
+    : undefined;
 }
 
 /** Whether the packet's fate is settled before it comes to this table of br-int. */

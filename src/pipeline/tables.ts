@@ -51,6 +51,7 @@ export const Int = named({
   // 170 to 179 see only packets that are dropped.
   dropped: 170,
   dropCounting: 171,
+  dropCounts: 172,
   dropSampling: 173,
   dropLogging: 174,
 });

@@ -8,7 +8,9 @@ import { stackOf } from "../util/errors.js";
 import { Connections, type Terms } from "../control/connections.js";
 import { createMetrics } from "./metrics.js";
 import { shared } from "../util/shared.js";
-import type { Status } from "../control/shapes.js";
+import type { DropTotals, Status } from "../control/shapes.js";
+
+type LookAtDrops = () => DropTotals | undefined;
 
 const RETRY_MS = 5000;
 const IDLE_MS = 30_000;
@@ -34,11 +36,11 @@ function reply(response: ServerResponse, code: number, body: string, type = "tex
 }
 
 /** Node's server, listening nowhere. It is handed connections. */
-function createResponder(look: () => Status, log: Log): http.Server {
+function createResponder(look: () => Status, log: Log, drops?: LookAtDrops): http.Server {
   const metrics = createMetrics();
   const status = shared(look, () => pause(GATHER_MS));
   const rendered = shared(
-    () => metrics.render(look()),
+    () => metrics.render(look(), drops?.()),
     () => pause(GATHER_MS),
   );
   async function respond({ method, url = "" }: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -83,8 +85,13 @@ function connectionWith(request: string, write: (chunk: Buffer) => void): Duplex
 }
 
 /** An address that is taken, or not on the host yet, is tried again: it is no reason to stop wiring ports. */
-export function serveHttp(address: { host: string; port: number }, look: () => Status, log: Log): { close(): void } {
-  const responder = createResponder(look, log);
+export function serveHttp(
+  address: { host: string; port: number },
+  look: () => Status,
+  log: Log,
+  drops?: LookAtDrops,
+): { close(): void } {
+  const responder = createResponder(look, log, drops);
   const serve = (client: net.Socket, request: string, hungUp: AbortSignal): void => {
     const connection = connectionWith(request, (chunk) => clients.write(client, chunk));
     connection.on("close", () => client.destroySoon());

@@ -12,3 +12,12 @@ export function isList(value: unknown): value is readonly unknown[] {
 export function excerpt(value: unknown): string {
   return value === undefined ? "nothing" : JSON.stringify(value).slice(0, 300);
 }
+
+/** Nothing, if the text is not JSON. */
+export function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}

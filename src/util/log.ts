@@ -1,9 +1,20 @@
 type PortFields = { readonly port: string; readonly interface: string };
+type RuleFields = { readonly group: string; readonly rule: string; readonly text: string };
+type TroubleFields = { readonly kind: string; readonly subject: string; readonly reason: string };
 
 /** @public The events that a program may follow in the JSON log, with their fields. A feature can declare more. */
 export interface LogEvents {
   phase: { phase: string; reason?: string };
-  "port-wired": PortFields & { localVlan: number };
+  "port-wired": PortFields & { localVlan: number; addresses: readonly string[]; groups: readonly string[] };
+  /** `groups` are those that it had before, and those that it has now. */
+  "port-changed": PortFields & { changes: readonly string[]; groups: readonly string[] };
+  "port-link": PortFields & { up: boolean };
+  "rule-added": RuleFields;
+  "rule-removed": RuleFields;
+  trouble: TroubleFields;
+  "trouble-over": TroubleFields;
+  started: { version: string };
+  stopped: { signal: string };
   "port-blocked": PortFields & { reason: string };
   "port-unplugged": PortFields;
   "port-reported": { port: string; status: "up" | "down" };
@@ -19,7 +30,7 @@ export interface LogEvents {
   server: { answers: boolean; reason?: string };
 }
 
-type LogEvent = { [Name in keyof LogEvents]: { readonly event: Name } & LogEvents[Name] }[keyof LogEvents];
+export type LogEvent = { [Name in keyof LogEvents]: { readonly event: Name } & LogEvents[Name] }[keyof LogEvents];
 
 /** The message is for a person. The event says the same to a program. */
 export type Log = Record<"debug" | "info" | "warn" | "error", (message: string, event?: LogEvent) => void>;

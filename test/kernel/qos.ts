@@ -51,7 +51,7 @@ export function describeQos(stage: Stage): void {
       await give(guest, ...BOTH_WAYS);
       await waitKernel(true);
       await lab.waitInSync(stage.here);
-      expect(await stage.here.ofctl("dump-meters br-int")).not.to.include("meter=");
+      expect(await stage.here.ofctl("dump-meters br-int")).not.to.include("kbps");
 
       let inward!: ReturnType<typeof flood>;
       const outward = await flood(guest, far, BULK, () => (inward = flood(far, guest, BULK, restart)));
@@ -71,8 +71,7 @@ export function describeQos(stage: Stage): void {
 
     it("keeps packet rate limits both ways, also through a restart", async () => {
       const guest = await boot();
-      const rates = async () =>
-        [await rateOfSmall(guest, far), await rateOfSmall(far, guest)].map(Math.round);
+      const rates = async () => [await rateOfSmall(guest, far), await rateOfSmall(far, guest)].map(Math.round);
       const free = await rates();
       const limit = { max_kpps: 1, max_burst_kpps: 1 };
       await give(

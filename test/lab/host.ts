@@ -46,6 +46,8 @@ export class Host extends Switch {
   readonly configFile = `${LOGS}/${this.name}.ini`;
   /** RUNTIME_DIRECTORY. */
   readonly runtimeDir = scratch(`${this.name}/run`);
+  /** STATE_DIRECTORY. */
+  readonly stateDir = scratch(`${this.name}/lib`);
   readonly agent: Service = this.service("agent", []);
   /** Written to `configFile` at each start of the agent. */
   config: Ini = {};
@@ -55,6 +57,7 @@ export class Host extends Switch {
   protected constructor(readonly cloud: Cloud) {
     super("compute");
     this.env.RUNTIME_DIRECTORY = this.runtimeDir;
+    this.env.STATE_DIRECTORY = this.stateDir;
   }
 
   static async join(cloud: Cloud, options: HostOptions): Promise<Host> {

@@ -14,6 +14,7 @@ const SECONDS: Record<string, number> = {
   "operations/process": 15,
   "operations/runbooks": 140,
   "operations/edits": 70,
+  "operations/tickets": 110,
   "faults/overrides": 35,
   "faults/chaos": 130,
   "faults/machine": 45,

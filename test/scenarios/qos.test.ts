@@ -1,4 +1,5 @@
 import { expect } from "chai";
+import { isListenerMeter } from "../../src/pipeline/packet-in.js";
 import { planOn, traceOn } from "../lab/commands.js";
 import { expectLimited, flood, FLOOD_RULES, type Load, waitUnlimited } from "../lab/flood.js";
 import * as lab from "../lab/index.js";
@@ -25,7 +26,9 @@ describe("QoS", () => {
     return guest;
   };
   const meters = async () =>
-    (await here.ofctl("dump-meters br-int")).match(/meter=\d+[^]*?rate=\d+( burst_size=\d+)?/g) ?? [];
+    ((await here.ofctl("dump-meters br-int")).match(/meter=\d+[^]*?rate=\d+( burst_size=\d+)?/g) ?? []).filter(
+      (meter) => !isListenerMeter(parseInt(meter.slice("meter=".length))),
+    );
   const qosRows = () =>
     Promise.all([
       findRows(here, "QoS", "_uuid,type,queues,other_config,external_ids"),

@@ -1,4 +1,5 @@
-import type { Filtering, FlowLine, Output, Packet, Shaping, Trace, TraceStep } from "../../control/shapes.js";
+import { describePacket, ruleFor } from "../../control/advice.js";
+import type { Filtering, FlowLine, Output, Shaping, Trace, TraceStep } from "../../control/shapes.js";
 import { Int } from "../../pipeline/tables.js";
 import { columns } from "../terminal.js";
 
@@ -34,12 +35,6 @@ export function renderFlows(flows: readonly FlowLine[]): string[] {
   });
 }
 
-function describePacket({ protocol, source, destination }: Packet): string {
-  const end = ({ address, port, mac }: Packet["source"]): string =>
-    `${port === null ? address : `${address.includes(":") ? `[${address}]` : address}:${port}`} (${mac})`;
-  return `${protocol} ${end(source)} -> ${end(destination)}`;
-}
-
 function describeOutput(output: Output): string {
   const tag = output.vlan === null ? "" : `, VLAN ${output.vlan}`;
   if (output.kind === "port") return `port ${output.portId ?? ""} (${output.interface}${tag})`;
@@ -72,21 +67,20 @@ function filterRows({ portId, direction, allowedBy, tried }: Filtering): string[
   ];
 }
 
-/** The narrowest rule that would let the packet through. */
-function ruleToAllow({ filters, packet }: Trace): string | undefined {
+/** An agent of an earlier release gives no advice of its own. */
+function adviceOf({ filters, packet, toAllow }: Omit<Trace, "toAllow"> & Partial<Trace>): string | null {
   const refusal = filters.find(({ allowedBy }) => allowedBy === null);
-  const group = refusal?.groups[0];
-  if (group === undefined || !refusal) return undefined;
-  const remote = (refusal.direction === "ingress" ? packet.source : packet.destination).address;
-  const [protocol = "", type] = packet.protocol.split("/");
-  return [
-    `openstack security group rule create --${refusal.direction}`,
-    ...(remote.includes(":") ? ["--ethertype IPv6"] : []),
-    `--protocol ${protocol === "icmpv6" ? "ipv6-icmp" : protocol}`,
-    ...(type === undefined ? [] : [`--icmp-type ${type}`]),
-    ...(packet.destination.port === null ? [] : [`--dst-port ${packet.destination.port}`]),
-    `--remote-ip ${remote}/${remote.includes(":") ? 128 : 32} ${group}`,
-  ].join(" ");
+  return toAllow === undefined && refusal ? ruleFor(packet, refusal.direction, refusal.groups[0]) : (toAllow ?? null);
+}
+
+function onwardRows({ remote, outputs, lost }: Trace): string[][] {
+  const [tunnel, ...more] = outputs.filter(({ kind }) => kind === "tunnel");
+  const probe =
+    tunnel && !lost
+      ? [["Underlay", `not traced: run holdfast probe${more.length > 0 ? "" : ` ${tunnel.peer ?? ""}`}`]]
+      : [];
+  if (!remote) return probe;
+  return [...probe, ["Other end", `port ${remote.portId} on ${remote.host}`], ["Run there", remote.command.join(" ")]];
 }
 
 /** Steps that follow each other for one purpose are one line. */
@@ -112,18 +106,20 @@ function fullSteps(steps: readonly TraceStep[]): string[][] {
 }
 
 export function renderTrace(trace: Trace, { verbose = false } = {}): string[] {
-  const fix = ruleToAllow(trace);
+  const fix = adviceOf(trace);
   const outputs = trace.outputs.map((output, i) => [i === 0 ? "Way out" : "", describeOutput(output)]);
   return [
     `${trace.verdict.toUpperCase()}: ${trace.reason.replace(/^allowed /, "")}`,
+    ...(trace.lost ? [`${trace.verdict === "dropped" ? "AND" : "BUT"} LOST: ${trace.lost}`] : []),
     "",
     ...columns([
-      ["Packet", describePacket(trace.packet)],
+      [trace.reply ? "Reply" : "Packet", describePacket(trace.packet)],
       ...trace.via.map((portId, i) => [i === 0 ? "Router" : "", `port ${portId}`]),
       ...trace.filters.flatMap(filterRows),
       ...trace.qos.map((shaping) => ["QoS", describeShaping(shaping)]),
       ...outputs,
-      ...(fix === undefined ? [] : [["To allow", fix]]),
+      ...onwardRows(trace),
+      ...(fix === null ? [] : [["To allow", fix]]),
     ]),
     "",
     ...columns([["BRIDGE", "TABLE", "STEP"], ...(verbose ? fullSteps : briefSteps)(trace.steps)]),

@@ -16,6 +16,8 @@ function describePort({ action, localVlan: { before, after }, reason }: PortPlan
 
 export function renderPlan({ found, hold, bridges, ports, rows, notes }: Plan, { flows = false } = {}): string[] {
   const changed = ports.filter(({ action }) => action !== "keep");
+  const byHand = bridges.flatMap(({ name, handAdded }) => handAdded.map((flow) => `! ${name} ${flow}`));
+  const warning = `A start would remove ${count(byHand.length, "flow")} that no agent has written`;
   const sections = [
     [hold === null ? HEADLINES[found] : `A start would hold, and change nothing. ${hold}.`],
     columns([
@@ -39,11 +41,12 @@ export function renderPlan({ found, hold, bridges, ports, rows, notes }: Plan, {
       ),
     ],
     flows
-      ? bridges.flatMap(({ name, add, remove }) => [
-          ...remove.map((flow) => `- ${name} ${flow}`),
+      ? bridges.flatMap(({ name, add, remove, handAdded }) => [
+          ...remove.filter((flow) => !handAdded.includes(flow)).map((flow) => `- ${name} ${flow}`),
           ...add.map((flow) => `+ ${name} ${flow}`),
         ])
       : [],
+    byHand.length === 0 ? [] : flows ? [`${warning}:`, ...byHand] : [`${warning}. See --flows.`],
     [...notes, "Nothing was changed."],
   ];
   return sections.filter((lines) => lines.length > 0).flatMap((lines, i) => (i > 0 ? ["", ...lines] : lines));

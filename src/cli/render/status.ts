@@ -1,8 +1,9 @@
-import type { Connection, PortStatus, Status } from "../../control/shapes.js";
+import type { Connection, PortStatus, Status, UnpluggedPort } from "../../control/shapes.js";
 import { columns, count, duration } from "../terminal.js";
 
 const STATES = ["up", "installed", "wired", "wiring", "unwired"] as const;
 const MOST_QUARANTINED = 5;
+const MOST_TROUBLES = 5;
 /** A column is as wide as its widest cell. */
 const MOST_GROUPS = 10;
 
@@ -36,7 +37,7 @@ function describeHold({ bridges: [integration] }: Status): string {
 export function renderStatus(status: Status, now = Date.now()): string[] {
   const { broker, server, ports, waiting, setAside, lastSync } = status;
   // An agent of an earlier release sends none.
-  const { problems = [] } = status as Partial<Status>;
+  const { problems = [], troubles = [] } = status as Partial<Status>;
   const since = (time: string): string => duration(now - Date.parse(time));
   const facts = [
     ["Phase", describePhase(status)],
@@ -52,6 +53,8 @@ export function renderStatus(status: Status, now = Date.now()): string[] {
         status.switch.version === null ? "answers" : `answers, Open vSwitch ${status.switch.version}`,
       ),
     ],
+    ...troubles.slice(0, MOST_TROUBLES).map(({ reason }, i) => [i === 0 ? "TROUBLE" : "", reason]),
+    ...more(troubles.length - MOST_TROUBLES, "status --json").map((line) => ["", line]),
     ["Ports", describePorts(status)],
     ["Last sync", lastSync === null ? "none in this run" : `${since(lastSync)} ago`],
     ...(status.repairs > 0 ? [["Repairs", `${count(status.repairs, "change")} by others undone: see the log`]] : []),
@@ -108,6 +111,15 @@ export function renderPorts(ports: readonly PortStatus[]): string[] {
   ];
 }
 
+export function renderUnplugged(ports: readonly UnpluggedPort[]): string[] {
+  if (ports.length === 0) return ["Every port that is bound to this host is plugged."];
+  const rows = ports.map(({ id, addresses, networkId, deviceOwner, status, vifType, name }) => [
+    ...[id, addresses[0] ?? "-", networkId.slice(0, 8), deviceOwner || "-"],
+    ...[vifType === "binding_failed" ? `${status}: binding failed` : status, name ?? ""],
+  ]);
+  return columns([["PORT", "ADDRESS", "NETWORK", "OWNER", "STATUS", "NAME"], ...rows]);
+}
+
 const PROTECTIONS = {
   stateful: "security groups",
   stateless: "stateless security groups",
@@ -123,7 +135,9 @@ export function renderPort(port: PortStatus): string[] {
     ["Interface", `${port.interface}, ofport ${port.ofport ?? "none"}`],
     ["Linux bridge", port.linuxBridge],
     ["Version", port.ifaceIdVer],
+    ["Name", port.name],
     ["Owner", port.deviceOwner],
+    ["Device", port.deviceId],
     ["Network", port.networkId && `${port.networkId}${segment ? ` (${segment})` : ""}`],
     ["Local VLAN", port.localVlan],
     ["Conntrack zone", port.conntrackZone],

@@ -20,7 +20,8 @@ import { explainShaping } from "./trace.js";
 const removalsIn = remembered((view: SwitchView) => writesByRow(view, unusedQos(view)));
 
 class Qos implements Manager {
-  readonly tracer = { explain: explainShaping };
+  readonly tracer = { explain: explainShaping, limitMeters: () => this.meters };
+  private meters: { id: number; portId: Uuid }[] = [];
   /** Of the ports that have any. */
   private limits: ReadonlyMap<Uuid, Limits> = new Map();
   private blockers = new Map<Uuid, Blocker>();
@@ -52,6 +53,7 @@ class Qos implements Manager {
     const inputs = [view.qos, view.queues, physical, concerned];
     if (!this.last || !same(inputs, this.last.inputs)) {
       const ports = assignMeters(concerned, settings, takenMeters);
+      this.meters = ports.flatMap(({ config: { portId }, meters }) => meters.map(({ id }) => ({ id, portId })));
       const earlyRows = writesByRow(view, [...qosPortEdits(ports), ...qosChanges(host, ports)]);
       const flows = qosFlowSets(settings.bridges.integration, ports);
       this.last = { inputs, contribution: { earlyRows, meters: metersOf(ports), flows } };

@@ -33,6 +33,10 @@ class Tunnels implements Manager {
       const fdb = isTunnel(segment) ? this.plan?.fdbs.get(tunnelKey(segment)) : undefined;
       return [...(fdb?.values() ?? [])].flatMap(({ entries }) => entries).find(({ ip }) => ip === address)?.mac;
     },
+    peersOf: (view) =>
+      tunnelPortsOn(view.bridges.get(this.context.settings.bridges.tunnel)).map(({ type, peer, row }) => {
+        return { address: peer, type, interface: row.name };
+      }),
     explain: ({ view, tunnels }) => ({
       outputs: tunnels.flatMap(({ bridge, ofport }) => {
         const port = tunnelPortsOn(view.bridges.get(bridge)).find((each) => each.interface.ofport === ofport);

@@ -198,3 +198,8 @@ export function learnFallback(
   const answer = `load:${integerText(value)}->${lowHalf(result)}`;
   return learn(table, 0, seconds, { account: 0 }, [...scope.map(sameAs), answer]);
 }
+
+/** Teaches `table` a flow without actions, which counts the packets whose registers are like this one's. */
+export function learnCounter(table: Table, scope: readonly Register[]): Action {
+  return learn(table, 1, LEARNED_SECONDS, { account: 0 }, scope.map(sameAs));
+}

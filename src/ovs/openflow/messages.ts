@@ -36,7 +36,9 @@ const ONF = 0x4f4e4600;
 const ONF_FLOW_MONITOR = 1870;
 const ONF_MONITOR_PAUSED = 1871;
 const ONF_MONITOR_RESUMED = 1872;
+const MULTIPART_FLOW = 1;
 const MULTIPART_AGGREGATE = 2;
+const MULTIPART_METER = 9;
 const MULTIPART_EXPERIMENTER = 0xffff;
 const MULTIPART_MORE = 1;
 const DELETE_STRICT = 4;
@@ -104,6 +106,14 @@ export function monitorRequest(what: keyof typeof MONITOR_FLAGS): Message {
 export function countRequest(cookie: bigint | undefined, table = ALL_TABLES): Message {
   const filter = cookie === undefined ? [pad(16)] : [u64(cookie), u64(ALL_ONES)];
   return multipart(MULTIPART_AGGREGATE, u8(table), pad(3), u32(ANY), u32(ANY), pad(4), ...filter, MATCH_ALL);
+}
+
+export function flowStatsRequest(table: number): Message {
+  return multipart(MULTIPART_FLOW, u8(table), pad(3), u32(ANY), u32(ANY), pad(20), MATCH_ALL);
+}
+
+export function meterStatsRequest(): Message {
+  return multipart(MULTIPART_METER, u32(ANY), pad(4));
 }
 
 export function flushZoneRequest(zone: number): Message {

@@ -63,10 +63,11 @@ function packetOut({ ofport, frame }: PacketOut): Message {
 }
 
 function malformed(): never {
-  throw new SwitchError("the switch sent a malformed packet-in");
+  throw new SwitchError("the switch sent a malformed packet-in or match");
 }
 
-function readMetadata(fields: Buffer): Pick<PacketIn, "inPort" | "registers"> {
+/** From the OXM fields of a packet-in or of a match. */
+export function readMetadata(fields: Buffer): Pick<PacketIn, "inPort" | "registers"> {
   const registers: Partial<Record<string, number>> = {};
   let inPort = 0;
   for (let at = 0; at < fields.length;) {
@@ -83,7 +84,7 @@ function readMetadata(fields: Buffer): Pick<PacketIn, "inPort" | "registers"> {
 }
 
 /** Nothing, unless the message is a packet-in. */
-export function readPacketIn({ type, body }: Message): PacketIn | undefined {
+function readPacketIn({ type, body }: Message): PacketIn | undefined {
   if (type !== Type.experimenter || body.length < 8) return undefined;
   if (body.readUInt32BE(0) !== NICIRA || body.readUInt32BE(4) !== Nicira.packetIn2) return undefined;
   const properties = new Map<number, Buffer>();

@@ -50,6 +50,7 @@ export class Tables {
     type: ["type", word],
     ofport: ["ofport", ofport],
     error: ["error", optional(text)],
+    linkState: ["link_state", optional(text)],
     options: ["options", stringMap],
     ...maps,
     ingressPolicingRate: ["ingress_policing_rate", count],

@@ -228,7 +228,9 @@ describe("the commands", () => {
     await lab.run(["promtool", "test", "rules", `${import.meta.dirname}/alerts.yml`]);
 
     expect(metrics).to.contain('holdfast_phase{phase="in-sync"} 1').and.contain('holdfast_ports{state="unwired"} 1');
-    const namesIn = (text: string) => [...new Set(text.match(/\b(holdfast_\w+|process_start\w+)/g))];
+    const namesIn = (text: string) => [
+      ...new Set(text.replace(/_seconds_(bucket|sum|count)/g, "_seconds").match(/\b(holdfast_\w+|process_start\w+)/g)),
+    ];
     const used = (file: string) => namesIn(readFileSync(`${lab.CHECKOUT}/${file}`, "utf8"));
     expect(namesIn(metrics)).to.include.members(used("etc/alerts.yml"));
     expect(namesIn(metrics)).to.have.members([...used("docs/monitoring.md"), "process_start_time_seconds"]);

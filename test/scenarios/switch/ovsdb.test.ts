@@ -143,6 +143,10 @@ describe("OVSDB client, against ovsdb-server", () => {
 
   it("keeps the view over a restart of the server, and catches up", async () => {
     await db.apply([plug("stays"), plug("goes")], { wait: true });
+    // A link's state is not stored, so it would go with the server and come back with ovs-vswitchd.
+    await ovs.kill("ovs-vswitchd");
+    await ovs.vsctl("--no-wait clear Interface stays link_state");
+    await db.catchUp();
     const [view, stays] = [db.view, port("stays")];
     await Promise.all([once(db, "state"), ovs.kill("ovsdb-server")]);
     expect(db.state.connected).to.equal(false);

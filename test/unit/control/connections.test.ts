@@ -59,7 +59,9 @@ describe("clients of the status socket", () => {
       resyncs: 0,
       resync: () => void agent.resyncs++,
     });
-    await serve(answersOf(agent as ObservedAgent, { ovsdb } as unknown as SwitchReader, log));
+    const recorder = { troubles: [], refreshTroubles: async () => undefined, drops: undefined };
+    const sources = { recorder, directory: {} as never };
+    await serve(answersOf(agent as ObservedAgent, { ovsdb } as unknown as SwitchReader, log, sources));
     return agent;
   }
 

@@ -57,7 +57,14 @@ describe("the plan", () => {
       expect([plan.hold, site.process.agent.phase.name]).to.deep.equal([null, "in-sync"]);
       const bridges = ["br-int", "br-ex", "br-tun"].map((name) => {
         const [old, now] = [before.get(name)!, flowsOn(name)];
-        return { name, kept: now.length - only(now, old).length, add: only(now, old), remove: only(old, now) };
+        const handAdded = name === "br-int" ? ["table=3,priority=1,actions=drop"] : [];
+        return {
+          name,
+          kept: now.length - only(now, old).length,
+          add: only(now, old),
+          remove: only(old, now),
+          handAdded,
+        };
       });
       expect(plan.bridges).to.have.deep.members(bridges);
       expect(plan.rows).to.have.deep.members(describeChanges(changes)).and.not.be.empty;

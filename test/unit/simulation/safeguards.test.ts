@@ -12,6 +12,7 @@ import { expectProbeFirst, flowsOf, isMarked, isWired } from "./promises.js";
 import { GROUPS, NETWORKS, PEERS, settingsOf, Site, tapOf } from "./site.js";
 import { guardOf, vifOf } from "../../../src/model/vif.js";
 import { compileChanges } from "../../../src/ovs/ovsdb/changes.js";
+import { isListenerMeter } from "../../../src/pipeline/packet-in.js";
 
 const [OLD, NEW, FAR] = [uuid(1), uuid(2), uuid(0x21)];
 const [VXLAN, VLAN, OTHER_VXLAN] = NETWORKS;
@@ -444,7 +445,7 @@ describe("the safeguards of the reconcile pass", () => {
       expect(calledMeters()).not.to.deep.equal([]);
       site.server.put(qosPolicy(POLICY, { QosDscpMarkingRule: LIMITS.QosDscpMarkingRule }));
       await advance();
-      expect(site.sw.meters.size).to.equal(0);
+      expect([...site.sw.meters.keys()].filter((id) => !isListenerMeter(id))).to.deep.equal([]);
     });
   });
 });

@@ -18,4 +18,5 @@ export const IN_SYNC: Status = {
   setAside: [],
   problems: [],
   repairs: 0,
+  troubles: [],
 };
