@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { expect } from "chai";
 import { describeConnecting } from "../kernel/connecting.js";
+import { describeDrops } from "../kernel/drops.js";
 import { describeFeatures } from "../kernel/features.js";
 import { describeFiltering } from "../kernel/filtering.js";
 import { describeHybrid } from "../kernel/hybrid.js";
@@ -17,6 +18,7 @@ describe("on the kernel datapath", () => {
 
   describeConnecting(stage);
   describeFiltering(stage);
+  describeDrops(stage);
   describeQos(stage);
   describeRestarts(stage);
   describeSwitchRestarts(stage);
