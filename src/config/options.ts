@@ -216,7 +216,6 @@ export const UNSUPPORTED: readonly Unsupported[] = [
     network_log: "rate_limit burst_limit local_output_log_base",
     dhcp: "enable_ipv6 dhcp_renewal_time dhcp_rebinding_time",
     local_ip: "static_nat",
-    fdb: "shared_physical_device_mappings",
     metadata: `provider_cidr provider_vlan_id provider_base_mac host_proxy_listen_port nova_metadata_host
       nova_metadata_port metadata_proxy_shared_secret nova_metadata_protocol nova_metadata_insecure auth_ca_cert
       nova_client_cert nova_client_priv_key`,

@@ -3,6 +3,7 @@ import type { Feature } from "../agent/feature.js";
 import { ancillary } from "./ancillary/index.js";
 import { dropCounts, dropSamples } from "./drops/index.js";
 import { dvr } from "./dvr/index.js";
+import { fdb } from "./fdb/index.js";
 import { firewall } from "./firewall/index.js";
 import { hybrid } from "./hybrid/index.js";
 import { portHints } from "./port-hints/index.js";
@@ -21,4 +22,5 @@ export const FEATURES: readonly Feature[] = [
   portHints,
   dropCounts,
   dropSamples,
+  fdb,
 ];
