@@ -6,6 +6,7 @@ import { dvr } from "./dvr/index.js";
 import { fdb } from "./fdb/index.js";
 import { firewall } from "./firewall/index.js";
 import { hybrid } from "./hybrid/index.js";
+import { localIp } from "./local-ip/index.js";
 import { portHints } from "./port-hints/index.js";
 import { qos } from "./qos/index.js";
 import { trunks } from "./trunks/index.js";
@@ -23,4 +24,5 @@ export const FEATURES: readonly Feature[] = [
   dropCounts,
   dropSamples,
   fdb,
+  localIp,
 ];

@@ -15,6 +15,8 @@ function named<Name extends string>(ids: Record<Name, number>): Record<Name, Tab
 export const Int = named({
   entry: 0,
   canary: 23,
+  // Both agents come back here from translating a local IP in conntrack.
+  translated: 60,
   // Both agents come back from conntrack in these two tables, with the port in reg5 and the local VLAN in reg6.
   // A packet that is in conntrack during a take-over or a hand-back is finished by whichever agent's flows it finds.
   egressTracked: 72,
@@ -48,6 +50,8 @@ export const Int = named({
   deliver: 151,
   receiverQos: 152,
   meters: 160,
+  localIp: 180,
+  localIpReplies: 181,
   // 170 to 179 see only packets that are dropped.
   dropped: 170,
   dropCounting: 171,
@@ -112,6 +116,9 @@ export const Check = {
   /** One receiver's copy of a broadcast, which is yet to be judged. */
   copy: 8,
 } as const;
+
+/** Bits of the metadata. A feature's flow that goes ahead of a common one sets one, and runs its table again. */
+export const Flag = { localIpTried: 1, toLocalIp: 2, localIpAnswered: 4 } as const;
 
 /** Values of `Reg.attempt`. A learn action that is refused clears the lowest bit. */
 export const Attempt = { over: 3, refused: 2 } as const;

@@ -1,7 +1,7 @@
 import type { Ip, Mac, Uuid } from "../../model/values.js";
 import { OFPORT_LOCAL } from "../../model/vif.js";
 import type { Match, Register, Table, WideRegister } from "./flow.js";
-import { cookieText, integerText, matchText, scalarText, VLAN_PRESENT, wideText } from "./flow.js";
+import { cookieText, integerText, matchText, Protocol, scalarText, VLAN_PRESENT, wideText } from "./flow.js";
 
 declare const built: unique symbol;
 /** The text of an action, which only this file makes. */
@@ -84,7 +84,7 @@ export function outputTo(register: Register): Action {
 
 export function set(field: Register | "tun_id" | "arp_op" | "ip_dscp" | "pkt_mark", value: number): Action;
 export function set(field: "eth_src" | "eth_dst" | "arp_sha" | "arp_tha", value: Mac): Action;
-export function set(field: "arp_spa", value: Ip): Action;
+export function set(field: "arp_spa" | "ip_src" | "ip_dst", value: Ip): Action;
 export function set(field: string, value: number | Mac | Ip): Action {
   return action(`set_field:${scalarText(value)}->${field}`);
 }
@@ -202,4 +202,41 @@ export function learnFallback(
 /** Teaches `table` a flow without actions, which counts the packets whose registers are like this one's. */
 export function learnCounter(table: Table, scope: readonly Register[]): Action {
   return learn(table, 1, LEARNED_SECONDS, { account: 0 }, scope.map(sameAs));
+}
+
+/** Sets a bit of the packet's metadata, which lasts until the packet leaves the bridge. */
+export function setFlag(flag: number, on = true): Action {
+  return action(`set_field:${on ? integerText(flag) : 0}/${integerText(flag)}->metadata`);
+}
+
+export function commitNat(zone: Register, destination: Ip, then: Table): Action {
+  return action(`ct(commit,table=${then.id},zone=${lowHalf(zone)},nat(dst=${destination}))`);
+}
+
+/** Translates a packet of a connection that `commitNat` has recorded. */
+export function trackNat(zone: Register, then: Table): Action {
+  return action(`ct(table=${then.id},zone=${lowHalf(zone)},nat)`);
+}
+
+type Transport = "icmp" | "tcp" | "udp";
+export const REPLY_IDLE_SECONDS = 30;
+
+function portFields(protocol: Transport): string[] {
+  return protocol === "icmp" ? [] : ["SRC", "DST"].map((end) => `NXM_OF_${protocol.toUpperCase()}_${end}[]`);
+}
+
+/** Teaches `table` to give the answers that `from` sends to this IPv4 packet the packet's destination as their source. */
+export function learnReply(table: Table, quota: Quota, scope: Register, protocol: Transport, from: Ip): Action {
+  const [source, destination] = portFields(protocol);
+  return learn(table, 10, LEARNED_SECONDS, quota, [
+    `idle_timeout=${REPLY_IDLE_SECONDS},${sameAs(scope)},eth_type=0x800,nw_proto=${Protocol[protocol]}`,
+    `ip_src=${from},NXM_OF_IP_DST[]=NXM_OF_IP_SRC[]`,
+    ...(source && destination ? [`${source}=${destination}`, `${destination}=${source}`] : []),
+    "load:NXM_OF_IP_DST[]->NXM_OF_IP_SRC[]",
+  ]);
+}
+
+/** Changes nothing, but makes the datapath cache each conversation apart, so that a new one meets a new learned flow. */
+export function readPorts(protocol: Transport): Action[] {
+  return ["NXM_OF_IP_DST[]", ...portFields(protocol)].map((field) => action(`push:${field},pop:${field}`));
 }

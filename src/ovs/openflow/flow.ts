@@ -17,7 +17,7 @@ type CtFlag = `${"+" | "-"}${"trk" | "new" | "est" | "rel" | "rpl" | "inv"}`;
 
 type Fields = Record<"in_port" | "tun_id" | "dl_vlan" | "dl_type" | "nw_proto" | "ct_nw_proto", number> &
   Record<"icmp_type" | "icmp_code" | "arp_op" | "pkt_mark", number> &
-  Record<Register | "vlan_tci" | "tp_src" | "tp_dst" | "ct_tp_src" | "ct_tp_dst", Bits> &
+  Record<Register | "metadata" | "vlan_tci" | "tp_src" | "tp_dst" | "ct_tp_src" | "ct_tp_dst", Bits> &
   Record<WideRegister, Uuid | 0> &
   Record<"dl_src" | "dl_dst" | "arp_tha", Mac | Masked<Mac>> &
   Record<`${"" | "ct_"}${"nw" | "ipv6"}_${"src" | "dst"}` | "arp_spa" | "arp_tpa" | "nd_target", Cidr> &
@@ -67,6 +67,11 @@ export const NO_VLAN_ID: Masked<number> = { value: 0, mask: VLAN_ID_BITS };
 
 export function ipMatch(family: Family): Match {
   return { dl_type: family === 4 ? EtherType.ipv4 : EtherType.ipv6 };
+}
+
+/** A bit that `setFlag` sets. */
+export function flagMatch(flag: number, on = true): Match {
+  return { metadata: { value: on ? flag : 0, mask: flag } };
 }
 
 export function icmpv6Match(type: number): Match {
