@@ -199,7 +199,7 @@ export const UNSUPPORTED: readonly Unsupported[] = [
       check_child_processes_action kill_scripts_path`,
   }),
   group("ignored", "holdfast has one log format and one level of detail, and leaves rotation to logrotate", {
-    DEFAULT: `use_journal use_stderr use_eventlog syslog_log_facility watch_log_file log_date_format log_color
+    DEFAULT: `use_stderr use_eventlog syslog_log_facility watch_log_file log_date_format log_color
       log_rotate_interval log_rotate_interval_type log_rotation_type max_logfile_count max_logfile_size_mb
       logging_context_format_string logging_default_format_string logging_debug_format_suffix logging_exception_prefix
       logging_user_identity_format default_log_levels publish_errors instance_format instance_uuid_format
@@ -213,7 +213,6 @@ export const UNSUPPORTED: readonly Unsupported[] = [
   }),
   group("ignored", "Only an extension that holdfast refuses would use these", {
     DEFAULT: "base_mac dhcp_lease_duration dns_domain global_physnet_mtu",
-    network_log: "rate_limit burst_limit local_output_log_base",
     dhcp: "enable_ipv6 dhcp_renewal_time dhcp_rebinding_time",
     metadata: `provider_cidr provider_vlan_id provider_base_mac host_proxy_listen_port nova_metadata_host
       nova_metadata_port metadata_proxy_shared_secret nova_metadata_protocol nova_metadata_insecure auth_ca_cert

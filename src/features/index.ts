@@ -7,6 +7,7 @@ import { fdb } from "./fdb/index.js";
 import { firewall } from "./firewall/index.js";
 import { hybrid } from "./hybrid/index.js";
 import { localIp } from "./local-ip/index.js";
+import { log } from "./log/index.js";
 import { portHints } from "./port-hints/index.js";
 import { qos } from "./qos/index.js";
 import { trunks } from "./trunks/index.js";
@@ -25,4 +26,5 @@ export const FEATURES: readonly Feature[] = [
   dropSamples,
   fdb,
   localIp,
+  log,
 ];

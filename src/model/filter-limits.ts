@@ -9,7 +9,7 @@ import { familyOf, type Mac, type Uuid } from "./values.js";
  * Groups and remote groups together, in one direction. Each costs two resubmits, the switch gives up on a packet after
  * 4,096, and a packet between local ports meets two filters. Their actions also have to fit in a flow's 64 KiB.
  */
-const MOST_LOOKUPS = 1000;
+export const MOST_LOOKUPS = 1000;
 /** Of one group, in one direction. */
 export const MOST_REMOTES = 900;
 /** Of the address groups that a port's rules name in one direction. */

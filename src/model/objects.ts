@@ -56,6 +56,7 @@ export interface Port {
   readonly deviceId?: string;
   /** The tenant's own text. */
   readonly name?: string;
+  readonly projectId?: string;
   readonly fixedIps: readonly FixedIp[];
   readonly addressPairs: readonly AddressPair[];
   readonly portSecurity: boolean;
