@@ -212,8 +212,7 @@ export const UNSUPPORTED: readonly Unsupported[] = [
     securitygroup: "enable_ipset",
   }),
   group("ignored", "Only an extension that holdfast refuses would use these", {
-    DEFAULT: "base_mac dhcp_lease_duration dns_domain global_physnet_mtu",
-    dhcp: "enable_ipv6 dhcp_renewal_time dhcp_rebinding_time",
+    DEFAULT: "global_physnet_mtu",
     metadata: `provider_cidr provider_vlan_id provider_base_mac host_proxy_listen_port nova_metadata_host
       nova_metadata_port metadata_proxy_shared_secret nova_metadata_protocol nova_metadata_insecure auth_ca_cert
       nova_client_cert nova_client_priv_key`,

@@ -141,7 +141,8 @@ export interface Filtering {
 }
 
 export interface Output {
-  readonly kind: "port" | "tunnel" | "interface";
+  /** For `agent`, `interface` names the extension that answers the packet. */
+  readonly kind: "port" | "tunnel" | "interface" | "agent";
   readonly bridge: string;
   readonly interface: string;
   readonly portId: string | null;

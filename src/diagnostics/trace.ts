@@ -98,7 +98,7 @@ async function follow(snapshot: Snapshot, sw: SwitchReader, leg: Leg, family: Fa
   const outputs = [...explained.flatMap((each) => each.outputs ?? []), ...outputsOf(snapshot, traced)];
   const steps = await nameSteps(snapshot, sw, traced);
   // Of two interfaces that claim one port, only the wired one can be among the outputs.
-  const arrives = receiver ? outputs.some(({ portId }) => portId === receiver.vif.claim) : outputs.length > 0;
+  const arrives = outputs.some(({ kind, portId }) => !receiver || kind === "agent" || portId === receiver.vif.claim);
   const qos = explained.flatMap((each) => each.qos ?? []).filter(({ direction }) => arrives || direction === "egress");
   const dropped = arrives ? undefined : whyDropped(snapshot, leg, filters, steps);
   const obstacles = await Promise.all(snapshot.tracers.map(async (tracer) => tracer.obstacleOf?.(traced)));

@@ -1,6 +1,7 @@
 // The only file that imports a feature.
 import type { Feature } from "../agent/feature.js";
 import { ancillary } from "./ancillary/index.js";
+import { dhcp } from "./dhcp/index.js";
 import { dropCounts, dropSamples } from "./drops/index.js";
 import { dvr } from "./dvr/index.js";
 import { fdb } from "./fdb/index.js";
@@ -27,4 +28,5 @@ export const FEATURES: readonly Feature[] = [
   fdb,
   localIp,
   log,
+  dhcp,
 ];

@@ -44,6 +44,13 @@ export interface AddressPair {
   readonly cidr: Cidr;
 }
 
+/** One of a port's `extra_dhcp_opts`, as the tenant wrote it. */
+export interface DhcpOption {
+  readonly name: string;
+  readonly value: string;
+  readonly family: Family;
+}
+
 export interface Port {
   readonly id: Uuid;
   readonly revision: number;
@@ -59,6 +66,8 @@ export interface Port {
   readonly projectId?: string;
   readonly fixedIps: readonly FixedIp[];
   readonly addressPairs: readonly AddressPair[];
+  /** Absent if it has none. */
+  readonly dhcpOptions?: readonly DhcpOption[];
   readonly portSecurity: boolean;
   /** Sorted. */
   readonly groupIds: readonly Uuid[];

@@ -38,6 +38,7 @@ export function renderFlows(flows: readonly FlowLine[]): string[] {
 function describeOutput(output: Output): string {
   const tag = output.vlan === null ? "" : `, VLAN ${output.vlan}`;
   if (output.kind === "port") return `port ${output.portId ?? ""} (${output.interface}${tag})`;
+  if (output.kind === "agent") return `the agent's ${output.interface} extension`;
   if (output.interface === output.bridge) return `the host's own port on ${output.bridge}`;
   return output.kind === "tunnel"
     ? `tunnel to ${output.peer ?? ""} (${output.interface})`

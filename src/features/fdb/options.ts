@@ -2,7 +2,7 @@ import { option } from "../../config/options.js";
 import { list, text } from "../../config/types.js";
 import type { Values } from "../../config/values.js";
 
-const MAPPINGS = "[fdb] shared_physical_device_mappings";
+const MAPPINGS = "[fdb] shared_physical_device_mappings" as const;
 
 export const OPTIONS = {
   [MAPPINGS]: option(list(text), "", "For the fdb extension: physnet:device for each NIC that SR-IOV guests share"),

@@ -19,7 +19,7 @@ import { compileAdopted, readConversations, type Conversation } from "./adoption
 import { ASSOCIATIONS, translationsIn, type Association } from "./associations.js";
 import { localIpFlowSets } from "./flows.js";
 
-const STATIC_NAT = "[local_ip] static_nat";
+const STATIC_NAT = "[local_ip] static_nat" as const;
 const OPTIONS = {
   [STATIC_NAT]: flag(false, "For the local_ip extension: translate without conntrack. Needed with security groups"),
 };

@@ -7,9 +7,6 @@ import { Listener, sendTo } from "../../pipeline/packet-in.js";
 import { Check, Flag, Int, Reg } from "../../pipeline/tables.js";
 import type { Logging } from "./logs.js";
 
-/** Enough for the longest headers that a line shows. */
-const HEADER_BYTES = 256;
-
 /** A port's drops have a meter of their own, so that an attack on it does not hide its connections. */
 export function meterIndexOf(ofport: number, kind: keyof Logging): number {
   return 2 * ofport + Number(kind === "drop");
@@ -17,7 +14,7 @@ export function meterIndexOf(ofport: number, kind: keyof Logging): number {
 
 function copy(ofport: number, kind: keyof Logging, label: string): Action {
   const userdata = Buffer.from(label, "latin1");
-  return sendTo(Listener.log, { meter: meterIndexOf(ofport, kind), userdata, bytes: HEADER_BYTES });
+  return sendTo(Listener.log, { meter: meterIndexOf(ofport, kind), userdata });
 }
 
 /** The firewall stops at the first group that allows a packet, and that one may not be logged. So these go first. */

@@ -3,7 +3,7 @@ import { integer, optional, text } from "../../config/types.js";
 import type { Values } from "../../config/values.js";
 
 const [RATE, BURST] = ["[network_log] rate_limit", "[network_log] burst_limit"] as const;
-const FILE = "[network_log] local_output_log_base";
+const FILE = "[network_log] local_output_log_base" as const;
 const LARGEST = 2 ** 31 - 1;
 
 export const OPTIONS = {

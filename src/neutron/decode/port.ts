@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { type LeftOut, lastGood } from "../../model/resources.js";
-import type { AddressPair, Binding, FixedIp, Member, Port } from "../../model/objects.js";
+import type { AddressPair, Binding, DhcpOption, FixedIp, Member, Port } from "../../model/objects.js";
 import { hostCidr, isEverywhere, type Uuid } from "../../model/values.js";
 import * as is from "./check.js";
 import { compact, type Decoded, list, optional, sortedBy, usable, versioned } from "./check.js";
@@ -53,6 +53,9 @@ const pair = versioned(z.object({ mac_address: is.mac, ip_address: is.cidr })).t
   mac: fields.mac_address,
   cidr: fields.ip_address,
 }));
+const dhcpOption = versioned(
+  z.object({ opt_name: z.string(), opt_value: z.string(), ip_version: z.literal([4, 6]) }),
+).transform((fields): DhcpOption => ({ name: fields.opt_name, value: fields.opt_value, family: fields.ip_version }));
 
 type Addresses = Pick<Port, "groupIds" | "fixedIps" | "addressPairs">;
 
@@ -77,6 +80,7 @@ const portFields = addresses.extend({
   device_id: optional(z.string()),
   name: z.string().optional().catch(undefined),
   project_id: optional(z.string()),
+  dhcp_options: optional(is.parts),
   security: optional(versioned(z.object({ port_security_enabled: z.boolean() }))),
   qos_policy_id: z.unknown().optional(),
   bindings: list(binding),
@@ -94,6 +98,7 @@ function portOf(fields: z.infer<typeof portFields>, leftOut: LeftOut[]): Port {
     ...rest,
     vifType: vif_type,
   }));
+  const dhcpOptions = usable("a DHCP option", dhcpOption, fields.dhcp_options ?? [], leftOut);
   return compact({
     id: fields.id,
     revision: fields.revision_number,
@@ -106,6 +111,7 @@ function portOf(fields: z.infer<typeof portFields>, leftOut: LeftOut[]): Port {
     name: fields.name || undefined,
     projectId: fields.project_id,
     ...addressesOf(fields, leftOut),
+    dhcpOptions: dhcpOptions.length > 0 ? sortedBy(dhcpOptions, ({ name, family }) => name + String(family)) : undefined,
     portSecurity: fields.security?.port_security_enabled ?? true,
     qosPolicyId: policyIdOf(fields.qos_policy_id, leftOut),
     bindings: sortedBy(fields.bindings, (each) => each.host),

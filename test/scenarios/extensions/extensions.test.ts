@@ -1,0 +1,91 @@
+import { expect } from "chai";
+import { DhcpClient, type DhcpEvent } from "../../lab/dhcp-clients.js";
+import * as lab from "../../lab/index.js";
+import { dhcpScenarios } from "./dhcp.js";
+import { fdbScenarios } from "./fdb.js";
+import { localIpScenarios, watchLocalIp } from "./local-ip.js";
+import { logScenarios } from "./log.js";
+import { buildStage, entriesOf, SERVER, waitLogged, type Stage } from "./stage.js";
+
+const LEASE = ["ip", "serverid", "subnet", "broadcast", "router", "dns", "domain", "mtu", "lease", "staticroutes"];
+
+describe("the fdb, log, dhcp and local_ip extensions", () => {
+  lab.useCloud({ server: SERVER });
+  let stage: Stage;
+  before(async () => void (stage = await buildStage()));
+
+  const leaseIn = (event: DhcpEvent) => [...LEASE, "hostname"].map((name) => `${name}=${event[name]}`);
+  /** Without what differs from packet to packet, and without the payload that only the Python agent shows. */
+  const formOf = (line: string) =>
+    line
+      .replace(/^[\d: .-]+/, (stamp) => stamp.replace(/\d+ $/, "").replace(/\d/g, "0"))
+      .replace(/\[(-|None)[^\]]*\]|, b'.*|(csum|identification|src_port)=\d+/g, "");
+
+  /** Waits until a DHCP client, the packet log, the local IP and the NIC all show their extension at work. */
+  async function waitServing(): Promise<void> {
+    const { host, client, server, localIp } = stage;
+    expect(await DhcpClient.udhcpc(server).once("bound")).to.include({ ip: server.ip });
+    await waitLogged(stage, [client, server], "DROP");
+    await lab.waitAnswers(client, localIp);
+    expect(await entriesOf(host)).to.include.members([client.mac, server.mac]);
+  }
+
+  it("are taken over under traffic, with the Python agent's lease, lines and entries", async () => {
+    const { host, client, server, localIp, network } = stage;
+    const udhcpc = DhcpClient.udhcpc(client);
+    const bound = await udhcpc.next("bound");
+    const logged = async () => [
+      formOf(await waitLogged(stage, [client, server], "DROP")),
+      formOf(await waitLogged(stage, [client, server], "ACCEPT")),
+    ];
+    const [lines, entries] = [await logged(), await entriesOf(host)];
+    expect(entries).to.have.members([client.mac, server.mac]);
+
+    const tally = await watchLocalIp(client, localIp, () => host.restartAgent({ agent: "holdfast" }));
+    expect(tally).to.deep.equal({ lost: 0, alive: true });
+    await lab.waitInSync(host);
+    expect(await logged()).to.deep.equal(lines);
+    expect(await entriesOf(host)).to.have.members(entries);
+
+    await client.know({ mac: "02:00:00:00:00:01", addresses: [network.subnets[0]!.gateway_ip] });
+    udhcpc.service.signal("SIGUSR1");
+    expect(leaseIn(await udhcpc.once("renew"))).to.deep.equal(leaseIn(bound));
+    expect(udhcpc.service.log()).to.not.include("broadcasting renew");
+  });
+
+  describe("dhcp", () => dhcpScenarios(() => stage));
+  describe("log", () => logScenarios(() => stage));
+  describe("fdb", () => fdbScenarios(() => stage));
+  describe("local_ip", () => localIpScenarios(() => stage));
+
+  it("go on serving after a crash while the server is away, and plan no change", async () => {
+    const { host, client, localIp } = stage;
+    const tally = await watchLocalIp(client, localIp, async () => {
+      host.proxy.cut();
+      await host.restartAgent({ signal: "SIGKILL", wait: false });
+      await waitServing();
+      expect((await lab.statusOf(host)).phase).to.not.equal("in-sync");
+      host.proxy.mend();
+      await lab.waitInSync(host);
+    });
+    expect(tally).to.deep.equal({ lost: 0, alive: true });
+    const { stdout } = await host.holdfast("plan", "--json", "--config-file", host.configFile);
+    const { bridges } = JSON.parse(stdout) as { bridges: { add: string[]; remove: string[] }[] };
+    expect(bridges.flatMap(({ add, remove }) => [...add, ...remove])).to.deep.equal([]);
+  });
+
+  it("come back after a restart of the switch, while the server is away", async () => {
+    const { host } = stage;
+    host.proxy.cut();
+    await host.vswitchd.kill();
+    await host.startVswitchd();
+    await waitServing();
+    host.proxy.mend();
+    await lab.waitInSync(host);
+  });
+
+  it("are handed back to the Python agent", async () => {
+    await stage.host.restartAgent({ agent: "python" });
+    await waitServing();
+  });
+});
