@@ -159,7 +159,6 @@ function group(treatment: Unsupported["treatment"], why: string, sections: Recor
 }
 
 export const UNSUPPORTED: readonly Unsupported[] = [
-  group("refused", "holdfast does not wire SmartNIC ports", { agent: "baremetal_smartnic" }),
   group("refused", "holdfast reads options only from files, the environment and the command line", {
     DEFAULT: "config_source",
   }),

@@ -11,6 +11,7 @@ import { localIp } from "./local-ip/index.js";
 import { log } from "./log/index.js";
 import { portHints } from "./port-hints/index.js";
 import { qos } from "./qos/index.js";
+import { smartnic } from "./smartnic/index.js";
 import { trunks } from "./trunks/index.js";
 import { tunnels } from "./tunnels/index.js";
 
@@ -29,4 +30,5 @@ export const FEATURES: readonly Feature[] = [
   localIp,
   log,
   dhcp,
+  smartnic,
 ];

@@ -119,6 +119,8 @@ export interface InterfaceEdit extends RowEdit {
   readonly options?: MapEdit;
   readonly ingressPolicingRate?: number;
   readonly ingressPolicingBurst?: number;
+  /** Written, and never read back. */
+  readonly mtuRequest?: number;
 }
 
 /** Holds while that Interface row exists with this ofport and these external ids (`null`: without that key). */

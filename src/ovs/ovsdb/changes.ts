@@ -163,6 +163,7 @@ class Transaction {
       type: edit.type,
       ingress_policing_rate: edit.ingressPolicingRate,
       ingress_policing_burst: edit.ingressPolicingBurst,
+      mtu_request: edit.mtuRequest,
     };
     this.edit("Interface", row, columns, editMaps(edit));
   }
