@@ -1,11 +1,13 @@
 import { Command } from "commander";
 import * as lab from "../lab/index.js";
 import { Clashes } from "./clashes.js";
+import { Extensions } from "./extensions.js";
 import { OddTenant } from "./odd-tenant.js";
 import { Qos } from "./qos.js";
 import { Routing } from "./routing.js";
 import { runChaos } from "./run.js";
 import { Trunks } from "./trunks.js";
+import { SERVER } from "../scenarios/extensions/stage.js";
 import { count } from "../lab/arguments.js";
 
 const { seed, minutes, faults, only } = new Command("tools/chaos")
@@ -18,12 +20,12 @@ const { seed, minutes, faults, only } = new Command("tools/chaos")
   .opts<{ seed: number; minutes: number; faults: number; only?: RegExp }>();
 
 console.log(`Seed ${seed}. Starting the cloud.`);
-await lab.cloud.start();
+await lab.cloud.start({ server: SERVER });
 let began: number | undefined;
 try {
   const result = await runChaos({
     seed,
-    features: [Routing, Trunks, Qos, OddTenant, Clashes],
+    features: [Routing, Trunks, Qos, Extensions, OddTenant, Clashes],
     only,
     more: (done) => done < faults || performance.now() - (began ??= performance.now()) < minutes * 60_000,
     onFault: (done, name) => console.log(`${String(done).padStart(5)}  ${name}`),

@@ -5,11 +5,12 @@ import { dhcpScenarios } from "./dhcp.js";
 import { fdbScenarios } from "./fdb.js";
 import { localIpScenarios, watchLocalIp } from "./local-ip.js";
 import { logScenarios } from "./log.js";
+import { smartnicScenarios } from "./smartnic.js";
 import { buildStage, entriesOf, SERVER, waitLogged, type Stage } from "./stage.js";
 
 const LEASE = ["ip", "serverid", "subnet", "broadcast", "router", "dns", "domain", "mtu", "lease", "staticroutes"];
 
-describe("the fdb, log, dhcp and local_ip extensions", () => {
+describe("the extensions", () => {
   lab.useCloud({ server: SERVER });
   let stage: Stage;
   before(async () => void (stage = await buildStage()));
@@ -87,5 +88,10 @@ describe("the fdb, log, dhcp and local_ip extensions", () => {
   it("are handed back to the Python agent", async () => {
     await stage.host.restartAgent({ agent: "python" });
     await waitServing();
+  });
+
+  describe("SmartNIC ports", () => {
+    before(() => stage.host.agent.kill());
+    smartnicScenarios();
   });
 });

@@ -29,8 +29,8 @@ export function createLog(fields: lab.Fields): Promise<lab.Resource> {
   return lab.cloud.create("log/logs", { resource_type: "security_group", event: "ALL", ...fields });
 }
 
-export async function entriesOf(host: lab.Host): Promise<string[]> {
-  const entries = JSON.parse(await host.run(`bridge -json fdb show dev ${NIC}`)) as { mac: string }[];
+export async function entriesOf(host: lab.Host, device = NIC): Promise<string[]> {
+  const entries = JSON.parse(await host.run(`bridge -json fdb show dev ${device}`)) as { mac: string }[];
   return entries.map(({ mac }) => mac).filter((mac) => !/^(33:33|01:00)/.test(mac));
 }
 

@@ -1,0 +1,78 @@
+import { expect } from "chai";
+import * as lab from "../../lab/index.js";
+
+const config = { agent: { baremetal_smartnic: true } };
+
+export function smartnicScenarios(): void {
+  const { cloud } = lab;
+  let host: lab.Host;
+  let network: lab.Network;
+  let group: lab.Resource;
+  let [first, second]: lab.Guest[] = [];
+
+  const portsOn = async () => (await host.vsctl("list-ports br-int")).split("\n");
+  const waitUnplugged = ({ device }: lab.Guest) =>
+    lab.waitFor(`${device} to be unplugged`, async () => !(await portsOn()).includes(device));
+  const binding = (device: string) => ({
+    "binding:host_id": host.name,
+    "binding:profile": { local_link_information: [{ port_id: device }] },
+  });
+  const unbound = () => cloud.port(network, { "binding:vnic_type": "smart-nic", security_groups: [group.id] });
+
+  /** A server whose representor exists before its port is bound, as on a real card. */
+  async function bareMetal(): Promise<lab.Guest> {
+    const guest = await lab.Guest.boot(host, await unbound());
+    await guest.update(binding(guest.device));
+    await guest.waitStatus("ACTIVE");
+    return guest;
+  }
+
+  before(async () => {
+    [host, network, group] = await Promise.all([
+      cloud.host({ config, proxy: true }),
+      cloud.network("local", { fields: { mtu: 1420 } }),
+      cloud.group(lab.OPEN_RULES),
+    ]);
+  });
+
+  it("plugs each bound port's representor with the network's MTU, whatever another port names", async () => {
+    const [taken, odd] = [await unbound(), await unbound()];
+    await cloud.update("ports", taken, binding("eth1"));
+    await cloud.update("ports", odd, binding("a b"));
+    [first, second] = [await bareMetal(), await bareMetal()];
+    await lab.waitConnected([[first, second]]);
+    await host.waitLog(/eth1 is already in use on br-provider/);
+    await host.waitLog(/not the name of a network device/);
+    await Promise.all([taken, odd].map((port) => cloud.delete("ports", port)));
+    expect(await host.run(`ip link show ${first.device}`)).to.include("mtu 1420");
+    await cloud.update("networks", network, { mtu: 1410 });
+    await lab.waitFor("the new MTU", async () => (await host.run(`ip link show ${first!.device}`)).includes("mtu 1410"));
+  });
+
+  it("unplugs nothing while the server fails to list the ports, and then only the one that was deleted", async () => {
+    const [ordinary, deleted] = [await host.guest(network), await bareMetal()];
+    const tally = await lab.watch([[first!, second!]], async () => {
+      await host.agent.kill();
+      await cloud.delete("ports", deleted);
+      expect((await host.holdfast("plan", "--config-file", host.configFile)).stdout).to.include(deleted.device);
+      const failing = host.proxy.fail(({ kind, args }) => kind === "reply" && args.vnic_type === "smart-nic");
+      host.startAgent();
+      await failing.waitCaught(2);
+      expect(await portsOn()).to.include(deleted.device);
+      failing.release();
+      await waitUnplugged(deleted);
+    });
+    lab.expectUndisturbed(tally);
+    expect(await portsOn()).to.include.members([ordinary.device, first!.device, second!.device]);
+    await ordinary.unplug();
+  });
+
+  it("hands representors back, takes over the Python agent's, and unplugs one that is unbound", async () => {
+    await host.restartAgent({ agent: "python" });
+    const third = await bareMetal();
+    lab.expectUndisturbed(await lab.watch([[first!, third]], () => host.restartAgent({ agent: "holdfast" })));
+    await third.update({ "binding:host_id": "" });
+    await waitUnplugged(third);
+    await lab.waitConnected([[first!, second!]]);
+  });
+}
