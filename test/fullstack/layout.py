@@ -3,7 +3,7 @@ import re
 
 from neutron.common import utils
 from neutron.tests.common.agents import l2_extensions
-from neutron.tests.fullstack import test_firewall, test_qos
+from neutron.tests.fullstack import test_firewall, test_logging, test_qos
 
 import hosts
 from support import replace, sh
@@ -11,6 +11,8 @@ from support import replace, sh
 # As in src/pipeline/tables.ts.
 QOS_TABLES = {"egress": 106, "ingress": 152}
 METERS_TABLE = 160
+# By the Python agent's tables for accepted egress, accepted ingress and dropped packets.
+LOG_TABLES = {91: 144, 92: 144, 93: 174}
 
 
 def numbers(pattern, bridge, match):
@@ -51,6 +53,10 @@ def install():
             raise test_firewall.IptablesNotConfiguredException(rules)
 
     test_firewall.ovs_iptables.is_bridge_cleaned = lambda _: "neutron" not in hosts.current[-1].sh("iptables-save")
+
+    @replace(test_logging.BaseLoggingTestCase, "_wait_for_log_rules_applied")
+    def _(original, test, vm, table, actions):
+        original(test, vm, LOG_TABLES[table], "controller")
 
     # holdfast has no counterpart of the flow that sends a port's packets through table 0 again.
     @replace(test_qos.TestBwLimitQoSOvs, "assertIn")

@@ -17,7 +17,19 @@ export class DhcpClient {
   /** SIGUSR1 makes it renew by unicast. Its events are `bound`, `renew` and `nak`. */
   static udhcpc(guest: Namespace): DhcpClient {
     const asks = ["mtu", "staticroutes", "search", "ntpsrv", "bootfile"].flatMap((name) => ["-O", name]);
-    return this.start(guest, (folder) => ["udhcpc", "-f", "-i", "eth0", "-T", "1", "-A", "1", "-s", `${folder}/script`, ...asks]);
+    return this.start(guest, (folder) => [
+      "udhcpc",
+      "-f",
+      "-i",
+      "eth0",
+      "-T",
+      "1",
+      "-A",
+      "1",
+      "-s",
+      `${folder}/script`,
+      ...asks,
+    ]);
   }
 
   /** It starts out with these `leases`. Its events are `BOUND`, `BOUND6`, `RENEW6` and so on. */

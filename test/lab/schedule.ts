@@ -35,7 +35,7 @@ const SECONDS: Record<string, number> = {
   hybrid: 130,
   "hybrid-differential": 90,
   qos: 90,
-  "extensions/extensions": 170,
+  "extensions/extensions": 190,
   trunks: 85,
   differential: 120,
   "filter/agent": 90,

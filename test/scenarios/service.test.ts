@@ -150,7 +150,7 @@ describe("the service, from the .deb under a real systemd", () => {
   });
 
   it("stays down after a mistake in the configuration, and says which", async () => {
-    systemd.configure({ agent: { extensions: "log" } });
+    systemd.configure({ agent: { extensions: "dns_forwarder" } });
     try {
       expect((await systemd.attempt("systemctl restart holdfast")).exitCode).to.equal(1);
       // A unit that is to be restarted is "activating", never "failed".

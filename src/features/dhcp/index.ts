@@ -17,7 +17,7 @@ import { flowSet, portOwner, type FlowSet } from "../../pipeline/flow-set.js";
 import { Listener, meterIdOf, sendTo } from "../../pipeline/packet-in.js";
 import { Int } from "../../pipeline/tables.js";
 import { oldestOf, type Overdue } from "../../util/backlog.js";
-import { logLeftOut } from "../../util/left-out.js";
+import { logLeftOut } from "../../neutron/cache/answers.js";
 import { answerFrame } from "./answer.js";
 import { encodeLeases } from "./lease.js";
 import { Lookups } from "./lookups.js";
@@ -56,7 +56,9 @@ const serviceOf = remembered((port: PortConfig, bridge: string, settings: DhcpSe
 
 function explain(bridge: string, { steps }: TracedLeg): ReturnType<Required<Tracer>["explain"]> {
   const isOurs = steps.some((it) => it.bridge === bridge && it.table === Int.forward.id && it.priority === PRIORITY);
-  return isOurs ? { outputs: [{ kind: "agent", bridge, interface: "dhcp", portId: null, peer: null, vlan: null }] } : {};
+  return isOurs
+    ? { outputs: [{ kind: "agent", bridge, interface: "dhcp", portId: null, peer: null, vlan: null }] }
+    : {};
 }
 
 class Dhcp implements Manager {

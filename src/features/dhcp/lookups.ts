@@ -82,7 +82,10 @@ export class Lookups<T> {
   private take(id: Uuid, answer: Answer<T>): void {
     if (!this.wanted.has(id)) return;
     const before = this.answers.get(id);
-    this.answers.set(id, renewed(before, answer.kind === "unreadable" ? { ...answer, last: lastGood(before) } : answer));
+    this.answers.set(
+      id,
+      renewed(before, answer.kind === "unreadable" ? { ...answer, last: lastGood(before) } : answer),
+    );
     this.wake.pass();
   }
 }

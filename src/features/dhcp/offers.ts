@@ -11,7 +11,7 @@ import { encodeIps, encodeMac, encodeName, encodeRoute, encodeV4, encodeV6, spli
 import { V4 } from "./v4.js";
 import { V6 } from "./v6.js";
 
-export interface Address {
+interface Address {
   readonly ip: Ip;
   readonly subnet: Subnet;
 }
@@ -89,7 +89,12 @@ function timesOf({ leaseSeconds, renewalSeconds, rebindingSeconds }: DhcpSetting
 }
 
 /** Nothing, if the port has no address of this family in a subnet with DHCP. */
-export function leasesOf(client: Client, family: Family, settings: DhcpSettings, leftOut: LeftOut[]): Leases | undefined {
+export function leasesOf(
+  client: Client,
+  family: Family,
+  settings: DhcpSettings,
+  leftOut: LeftOut[],
+): Leases | undefined {
   const encode = family === 4 ? encodeV4 : encodeV6;
   const room = Math.min(Math.max(client.mtu ?? LARGEST_MTU, SMALLEST_MTU[family]), LARGEST_MTU) - OVERHEAD[family];
   let nextServer: Buffer | undefined;

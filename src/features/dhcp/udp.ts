@@ -2,7 +2,7 @@
 import { EtherType, Protocol } from "../../ovs/openflow/flow.js";
 import { uint } from "./tlv.js";
 
-export interface End {
+interface End {
   readonly mac: Buffer;
   /** 4 or 16 bytes. */
   readonly ip: Buffer;

@@ -5,7 +5,7 @@ import type { Host } from "../../model/host.js";
 import { same } from "../../model/same.js";
 import type { Mac } from "../../model/values.js";
 import type { Contribution } from "../../pipeline/contribution.js";
-import { differing } from "../../pipeline/row-edits.js";
+import { differing } from "../../model/switch.js";
 import { orFailure } from "../../util/errors.js";
 import { ProgramError } from "../../util/program.js";
 import { recordedEntries, recordOf, wantedEntries, type Entries } from "./entries.js";
@@ -96,7 +96,11 @@ class NicTables implements Manager {
   }
 
   /** `wanted` is absent for a device that is no longer mapped. */
-  private async update(device: string, wanted: ReadonlySet<Mac> | undefined, recorded: ReadonlySet<Mac>): Promise<void> {
+  private async update(
+    device: string,
+    wanted: ReadonlySet<Mac> | undefined,
+    recorded: ReadonlySet<Mac>,
+  ): Promise<void> {
     const { machine, dryRun, wake } = this.context;
     const present = await readNic(machine, device).catch((error: unknown) => {
       if (!wanted && error instanceof ProgramError && error.message.includes("Cannot find device")) return NONE;

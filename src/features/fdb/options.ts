@@ -37,6 +37,6 @@ export function resolveSharedDevices(values: Values): SharedDevice[] | undefined
   if (pairs.some(([physnet, device = "", ...rest]) => !physnet || !isDeviceName(device) || rest.length > 0))
     values.refuse(MAPPINGS, "it is not a list of physical networks and network devices", fix);
   else if (pairs.length === 0 && values.good(MAPPINGS))
-    values.refuse(MAPPINGS, "the fdb extension has no device to work on", `${fix}, or remove fdb from extensions`);
+    values.refuse("[agent] extensions", "fdb has no device to work on", `Set ${MAPPINGS}, or remove fdb`);
   return pairs.map(([physnet = "", device = ""]) => ({ physnet, device }));
 }

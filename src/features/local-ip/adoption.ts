@@ -27,7 +27,7 @@ function loadedSource(actions: string): Ip | undefined {
   return parseIp([24, 16, 8, 0].map((shift) => (Number(hex) >>> shift) & 0xff).join("."));
 }
 
-export function conversationOf({ priority, match, actions }: DumpedFlow): Conversation | undefined {
+function conversationOf({ priority, match, actions }: DumpedFlow): Conversation | undefined {
   const text = (field: string): string => match.get(field) ?? "";
   const protocol = (["icmp", "tcp", "udp"] as const).find((name) => match.has(name));
   const [mac, address] = [parseMac(text("dl_src")), loadedSource(actions)];

@@ -47,8 +47,7 @@ class LocalIps implements Manager {
   private host: Host | undefined;
   /** Present from a take-over under static NAT until its conversations have timed out. */
   private adopted:
-    | { table: FoundSwitch["table"]; conversations: Map<string, Conversation>; read?: true; until?: number }
-    | undefined;
+    { table: FoundSwitch["table"]; conversations: Map<string, Conversation>; read?: true; until?: number } | undefined;
 
   constructor(private readonly context: Context) {
     this.associations = new Replica(ASSOCIATIONS, context.log, context.wake);
@@ -80,7 +79,9 @@ class LocalIps implements Manager {
     if (!this.adopted) return { flows };
     const translations = host.networks.flatMap((network) => translationsIn(network, all));
     const [owner, conversations] = [{ name: "local-ips/adopted" }, [...this.adopted.conversations.values()]];
-    return { flows: [...flows, flowSetOfEach(owner, conversations, compileAdopted, bridges.integration, translations)] };
+    return {
+      flows: [...flows, flowSetOfEach(owner, conversations, compileAdopted, bridges.integration, translations)],
+    };
   }
 
   onPush(push: Push): void {

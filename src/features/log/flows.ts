@@ -24,13 +24,19 @@ function compileAccept(bridge: string, port: PortConfig, { label, groupIds }: Re
   const first = port.protection === "stateful" ? ({ ct_state: ["+trk", "+new"] } as const) : {};
   const all = [setFlag(Flag.logging), resubmit(Int.groups), setFlag(Flag.logging, false)];
   const tries = groupIds
-    ? [...groupIds.flatMap((id) => [setWide(Reg.group, id), resubmit(Int.remotes)]), resubmit(Int.acceptLogging), ...all]
+    ? [
+        ...groupIds.flatMap((id) => [setWide(Reg.group, id), resubmit(Int.remotes)]),
+        resubmit(Int.acceptLogging),
+        ...all,
+      ]
     : [...all, resubmit(Int.acceptLogging)];
   return [
     ...DIRECTIONS.map((side) =>
       flow(Int.groups, 20, { ...own, ...first, [Reg.check]: Check[side], ...flagMatch(Flag.logging, false) }, tries),
     ),
-    flow(Int.acceptLogging, 10, { ...own, [Reg.allowedBy]: { value: 1, mask: 1 } }, [copy(port.ofport, "accept", label)]),
+    flow(Int.acceptLogging, 10, { ...own, [Reg.allowedBy]: { value: 1, mask: 1 } }, [
+      copy(port.ofport, "accept", label),
+    ]),
   ];
 }
 

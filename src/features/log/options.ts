@@ -36,7 +36,8 @@ export function resolvePacketLog(values: Values): PacketLogSettings | undefined 
   if (!values.get("[agent] extensions").includes("log")) return undefined;
   for (const name of [RATE, BURST]) {
     const least = OPTIONS[name].default;
-    if (values.get(name) < Number(least)) values.refuse(name, "it is too low", `Give a whole number of ${least} or more`);
+    if (values.get(name) < Number(least))
+      values.refuse(name, "it is too low", `Give a whole number of ${least} or more`);
   }
   if (values.get("[securitygroup] firewall_driver") === "noop" || !values.get("[securitygroup] enable_security_group"))
     values.warn("[agent] extensions", "log has nothing to log without security groups", "Choose a firewall_driver");

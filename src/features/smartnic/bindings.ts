@@ -44,7 +44,12 @@ function representorOf(port: unknown): Representor | string {
   const checked = check(details, port);
   if (checked.kind === "unreadable") return checked.reason;
   const { mac_address, network_id, device_id = "", "binding:profile": profile } = checked.value;
-  return { name: profile.local_link_information[0].port_id, mac: mac_address, networkId: network_id, deviceId: device_id };
+  return {
+    name: profile.local_link_information[0].port_id,
+    mac: mac_address,
+    networkId: network_id,
+    deviceId: device_id,
+  };
 }
 
 export async function pullBindings(api: NeutronReader, host: string): Promise<Bindings> {

@@ -70,7 +70,9 @@ class Representors implements Manager {
     const smart = bindings.filter((binding) => binding?.vnic_type === VNIC_TYPE);
     if (smart.some((binding) => binding?.host === this.context.settings.host)) return true;
     if (this.dueSince !== undefined && smart.length > 0) return true;
-    return [...(this.bindings ?? [])].some(([port, it]) => port === id || (typeof it !== "string" && it.networkId === id));
+    return [...(this.bindings ?? [])].some(
+      ([port, it]) => port === id || (typeof it !== "string" && it.networkId === id),
+    );
   }
 
   private async pull(api: NeutronReader): Promise<void> {

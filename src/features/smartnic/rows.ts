@@ -6,7 +6,7 @@ import type { BridgeRow, InterfaceEdit, RowChange } from "../../model/switch.js"
 import type { Uuid } from "../../model/values.js";
 import { DEAD_VLAN, guardOf, Key, vifOf, vifsOn, type Vif } from "../../model/vif.js";
 import type { Contribution, Write } from "../../pipeline/contribution.js";
-import { differing } from "../../pipeline/row-edits.js";
+import { differing } from "../../model/switch.js";
 import { VNIC_TYPE, type Bindings, type Representor } from "./bindings.js";
 
 /** In a representor's external_ids. Its value is the MTU that was last requested. */
@@ -23,9 +23,12 @@ function isLeftOver({ portId, row, interface: member }: Vif, bindings: Bindings,
   const own = bindings.get(portId);
   const answer = resources.ports.get(portId);
   if (typeof own === "string" || own?.name === row.name) return false;
-  if (MARK in member.externalIds || lastGood(answer)?.bindings.some(({ vnicType }) => vnicType === VNIC_TYPE)) return true;
+  if (MARK in member.externalIds || lastGood(answer)?.bindings.some(({ vnicType }) => vnicType === VNIC_TYPE))
+    return true;
   // Its port was deleted before the take-over, and the server now names it as another port's representor.
-  return answer?.kind === "absent" && [...bindings.values()].some((it) => typeof it !== "string" && it.name === row.name);
+  return (
+    answer?.kind === "absent" && [...bindings.values()].some((it) => typeof it !== "string" && it.name === row.name)
+  );
 }
 
 /** The change that plugs it, nothing if it is plugged, or why it cannot be. */

@@ -111,7 +111,8 @@ function portOf(fields: z.infer<typeof portFields>, leftOut: LeftOut[]): Port {
     name: fields.name || undefined,
     projectId: fields.project_id,
     ...addressesOf(fields, leftOut),
-    dhcpOptions: dhcpOptions.length > 0 ? sortedBy(dhcpOptions, ({ name, family }) => name + String(family)) : undefined,
+    dhcpOptions:
+      dhcpOptions.length > 0 ? sortedBy(dhcpOptions, ({ name, family }) => name + String(family)) : undefined,
     portSecurity: fields.security?.port_security_enabled ?? true,
     qosPolicyId: policyIdOf(fields.qos_policy_id, leftOut),
     bindings: sortedBy(fields.bindings, (each) => each.host),

@@ -1,6 +1,7 @@
 import { expect } from "chai";
 import { DhcpClient } from "../../lab/dhcp-clients.js";
 import * as lab from "../../lab/index.js";
+import { frameOf, messageV4 } from "../../unit/features/dhcp-client.js";
 import type { Stage } from "./stage.js";
 
 export function dhcpScenarios(stage: () => Stage): void {
@@ -42,14 +43,17 @@ export function dhcpScenarios(stage: () => Stage): void {
       DhcpClient.dhclient(client, ["-6", "-S"]).once("RENEW6"),
     ]);
     expect(stateful).to.include({ new_ip6_address: server.ip6, new_max_life: "86400" });
-    const settings = { new_dhcp6_name_servers: network.subnets[1]!.gateway_ip, new_dhcp6_domain_search: "openstacklocal." };
+    const settings = {
+      new_dhcp6_name_servers: network.subnets[1]!.gateway_ip,
+      new_dhcp6_domain_search: "openstacklocal.",
+    };
     for (const event of [stateful, stateless]) expect(event).to.include(settings);
   });
 
   it("calls a port ready only once it can answer, and wires it even if the server cannot send its subnet", async () => {
     const { host, group } = stage();
     const network = await cloud.network("local", { dhcp: true });
-    const subnets = (message: lab.Message) => JSON.stringify(message.args ?? {}).includes('"Subnet"');
+    const subnets = ({ kind, args }: lab.Message) => kind === "reply" && args.resource_type === "Subnet";
     const failing = host.proxy.fail(subnets);
     const guest = await host.guest(network, { groups: [group] });
     await host.waitLog(/Left out of port .*DHCP for subnet/);
@@ -66,9 +70,29 @@ export function dhcpScenarios(stage: () => Stage): void {
     await waiting.waitStatus("ACTIVE");
   });
 
+  it("answers only a part of one guest's flood of requests, and another guest meanwhile", async () => {
+    const { client, server } = stage();
+    const discover = frameOf(4, messageV4(1));
+    discover.write(client.mac.replaceAll(":", ""), 6, "hex");
+    const capture = await lab.Capture.start(client);
+    const offers = () => capture.frames.filter(({ source }) => source === "fa:16:3e:00:00:00").length;
+    let sent = 0;
+    const timer = setInterval(() => {
+      for (let i = 0; i < 10; i++, sent++) capture.send(discover);
+    }, 10);
+    lab.onTidy(() => clearInterval(timer));
+    await lab.waitFor("the flood", () => sent >= 1000 && offers() > 0);
+    expect(await offered(server)).to.include({ ip: server.ip });
+    clearInterval(timer);
+    await capture.stop();
+    expect(offers()).to.be.below(sent / 4);
+  });
+
   it("shows in a trace that the agent answers", async () => {
     const { host, server, client } = stage();
     const { stdout } = await host.holdfast("trace", server.id, "--to", client.ip, "--udp", "67", "--source-port", "68");
-    expect(stdout).to.match(/ALLOWED/i).and.include("the agent's dhcp extension");
+    expect(stdout)
+      .to.match(/ALLOWED/i)
+      .and.include("the agent's dhcp extension");
   });
 }

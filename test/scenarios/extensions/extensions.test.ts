@@ -54,10 +54,7 @@ describe("the extensions", () => {
     expect(udhcpc.service.log()).to.not.include("broadcasting renew");
   });
 
-  describe("dhcp", () => dhcpScenarios(() => stage));
-  describe("log", () => logScenarios(() => stage));
-  describe("fdb", () => fdbScenarios(() => stage));
-  describe("local_ip", () => localIpScenarios(() => stage));
+  for (const scenarios of [dhcpScenarios, logScenarios, fdbScenarios, localIpScenarios]) scenarios(() => stage);
 
   it("go on serving after a crash while the server is away, and plan no change", async () => {
     const { host, client, localIp } = stage;

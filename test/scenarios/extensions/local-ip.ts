@@ -13,12 +13,15 @@ export function localIpScenarios(stage: () => Stage): void {
     // Only the true owner answers on this port.
     const ownersOnly = { port: lab.CLOSED_PORT };
     await lab.waitAnswers(client, owner, ownersOnly);
-    await cloud.create(path, { fixed_port_id: server.id });
+    await cloud.create(path, { fixed_port_id: server.id, fixed_ip: server.ip });
     await lab.waitBlocked(client, owner, ownersOnly);
     await lab.waitAnswers(client, owner);
     await lab.waitAnswers(server, owner, ownersOnly);
     await cloud.delete(path, server);
-    await lab.waitAnswers(client, owner, ownersOnly);
+    await lab.waitFor("the true owner", async () => {
+      await client.run("ip neighbour flush dev eth0");
+      return lab.answers(client, owner, ownersOnly);
+    });
   });
 
   it("translates pings and new TCP connections, beside traffic to the port's own address", async () => {
@@ -28,7 +31,9 @@ export function localIpScenarios(stage: () => Stage): void {
     expect([await translated.alive(), await direct.alive()]).to.deep.equal([true, true]);
     expect(await client.run(`ping -c 1 -W 10 ${localIp.ip}`)).to.include(`from ${localIp.ip}:`);
     const { stdout } = await host.holdfast("trace", client.id, "--to", localIp.ip, "--tcp", `${lab.OPEN_PORT}`);
-    expect(stdout).to.match(/ALLOWED/i).and.include(`port ${server.id}`);
+    expect(stdout)
+      .to.match(/ALLOWED/i)
+      .and.include(`port ${server.id}`);
   });
 
   it("is taken over and restarted under traffic with conntrack, and is not seen from another host", async () => {

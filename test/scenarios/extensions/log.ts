@@ -1,4 +1,5 @@
 import { expect } from "chai";
+import { Int } from "../../../src/pipeline/tables.js";
 import * as lab from "../../lab/index.js";
 import { createLog, waitLogged, type Stage } from "./stage.js";
 
@@ -21,8 +22,10 @@ export function logScenarios(stage: () => Stage): void {
     const { stdout } = await host.holdfast("trace", guest.id, "--from", client.ip, "--udp", `${lab.CLOSED_PORT}`);
     expect(stdout).to.include("udp 7000-7001");
 
+    const isLogged = async () =>
+      (await host.countFlows("br-int", `table=${Int.acceptLogging.id},reg5=${await guest.ofport()}`)) > 0;
+    expect(await isLogged()).to.equal(true);
     await cloud.update("log/logs", log, { enabled: false });
-    const isLogged = async () => (await host.holdfast("flows")).stdout.includes(`${guest.id}/${await guest.ofport()}/log`);
     await lab.waitFor("the log's flows to go", async () => !(await isLogged()));
     expect(await lab.answers(client, guest)).to.equal(true);
   });
@@ -44,10 +47,14 @@ export function logScenarios(stage: () => Stage): void {
     const log = await createLog({ target_id: client.id, event: "DROP" });
     await waitLogged(stage(), [server, client], "DROP");
     const dropsOf = (guest: lab.Guest) => lines().filter((line) => line.includes(`vm_port=${guest.id}`)).length;
-    const [busyBefore, flood] = [dropsOf(server), new lab.Stream(client, server, { port: lab.CLOSED_PORT, everyMs: 1 })];
+    const [busyBefore, flood] = [
+      dropsOf(server),
+      new lab.Stream(client, server, { port: lab.CLOSED_PORT, everyMs: 1 }),
+    ];
     await lab.waitFor("the flood's lines", () => dropsOf(server) > busyBefore + 100);
     const ports = Array.from({ length: 10 }, (_, i) => 19_100 + i);
-    for (const sourcePort of ports) await lab.answers(server, client, { port: lab.CLOSED_PORT, sourcePort, seconds: 0.1 });
+    for (const sourcePort of ports)
+      await lab.answers(server, client, { port: lab.CLOSED_PORT, sourcePort, seconds: 0.1 });
     await lab.waitFor("the quiet port's lines", () =>
       ports.every((port) => lines().some((line) => line.includes(`src_port=${port},`))),
     );

@@ -46,7 +46,9 @@ export function smartnicScenarios(): void {
     await Promise.all([taken, odd].map((port) => cloud.delete("ports", port)));
     expect(await host.run(`ip link show ${first.device}`)).to.include("mtu 1420");
     await cloud.update("networks", network, { mtu: 1410 });
-    await lab.waitFor("the new MTU", async () => (await host.run(`ip link show ${first!.device}`)).includes("mtu 1410"));
+    await lab.waitFor("the new MTU", async () =>
+      (await host.run(`ip link show ${first!.device}`)).includes("mtu 1410"),
+    );
   });
 
   it("unplugs nothing while the server fails to list the ports, and then only the one that was deleted", async () => {
@@ -67,10 +69,16 @@ export function smartnicScenarios(): void {
     await ordinary.unplug();
   });
 
-  it("hands representors back, takes over the Python agent's, and unplugs one that is unbound", async () => {
-    await host.restartAgent({ agent: "python" });
-    const third = await bareMetal();
-    lab.expectUndisturbed(await lab.watch([[first!, third]], () => host.restartAgent({ agent: "holdfast" })));
+  it("adopts a representor that os-vif has plugged, and unplugs it when its port is unbound", async () => {
+    await host.agent.kill();
+    const third = await lab.Guest.boot(host, await unbound());
+    await third.update(binding(third.device));
+    await third.plug();
+    const ofport = await third.ofport();
+    host.startAgent();
+    await lab.waitFor("the mark", () => third.externalId("holdfast-representor"));
+    await lab.waitConnected([[first!, third]]);
+    expect(await third.ofport()).to.equal(ofport);
     await third.update({ "binding:host_id": "" });
     await waitUnplugged(third);
     await lab.waitConnected([[first!, second!]]);

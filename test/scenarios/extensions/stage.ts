@@ -19,9 +19,10 @@ export interface Stage {
   lines(): string[];
 }
 
-export async function associate(network: lab.Network, { id }: { id: string }): Promise<Stage["localIp"]> {
-  const made = await lab.cloud.create("local_ips", { network_id: network.id });
-  await lab.cloud.create(`local_ips/${made.id}/port_associations`, { fixed_port_id: id });
+export async function associate(network: lab.Network, { id, ip }: lab.Guest): Promise<Stage["localIp"]> {
+  const owner = await lab.cloud.port(network, { fixed_ips: [{ subnet_id: network.subnets[0]!.id }] });
+  const made = await lab.cloud.create("local_ips", { local_port_id: owner.id });
+  await lab.cloud.create(`local_ips/${made.id}/port_associations`, { fixed_port_id: id, fixed_ip: ip });
   return { ...made, ip: made.local_ip_address as string };
 }
 

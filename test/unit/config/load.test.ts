@@ -108,18 +108,18 @@ resource_provider_packet_processing_without_direction = c1.example:5`);
     const seen: unknown[] = [];
     const feature: Configurable = {
       options,
-      extension: "log",
+      extension: "taas",
       configure(values) {
         seen.push(values.get("[agent] burst" as OptionName), values.get("[agent] extensions"));
         return {};
       },
     };
     const linesOf = (text: string) => load(`[agent]\n${text}`, {}, [...FEATURES, feature]).lines;
-    expect(linesOf("old_burst = 7\nextensions = qos,log")).to.deep.equal([]);
-    expect(seen).to.deep.equal([7, ["qos", "log"]]);
+    expect(linesOf("old_burst = 7\nextensions = qos,taas")).to.deep.equal([]);
+    expect(seen).to.deep.equal([7, ["qos", "taas"]]);
     expect(linesOf("burst = 0").join()).to.match(/^error 1.ini:2: \[agent\] burst: "0" is out of range/);
     expect(linesOf("brust = 7").join()).to.include("If you meant burst");
-    expect(linesOf("extensions = fdb").join()).to.include("Remove all but qos, log");
+    expect(linesOf("extensions = sfc").join()).to.match(/Remove all but qos, .*taas/);
   });
 
   describe("precedence", () => {

@@ -52,7 +52,7 @@ export function optionsPage() {
       "Options of the server and of other agents may share the files, and are passed over.",
     "## Refused",
     "Turning one of these on ends the start with exit status 2, before the switch is touched. So does a `firewall_driver`\n" +
-      "other than `openvswitch` or `noop`, and any of `extensions` other than `qos`.",
+      "other than `openvswitch` or `noop`, and any of `extensions` that the table below does not name.",
     unsupported("refused"),
     "## Supported",
     ...sectionsOf(Object.keys(SUPPORTED)).map(supported),

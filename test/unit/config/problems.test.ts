@@ -23,8 +23,19 @@ const MISTAKES: [text: string, start: string][] = [
   ],
   ["[agent]\ndscp = 64", '2: [agent] dscp: "64" is out of range. Give a whole number from 0 to 63.'],
   ["[agent]\nreport_interval = 1e10", '2: [agent] report_interval: "1e10" is out of range'],
-  ["[agent]\nextensions = qos,log", '2: [agent] extensions: "qos,log" asks for an extension'],
-  ["[agent]\nbaremetal_smartnic = True", "2: [agent] baremetal_smartnic: holdfast does not wire"],
+  ["[agent]\nextensions = qos,dns_forwarder", '2: [agent] extensions: "qos,dns_forwarder" asks for an extension'],
+  ["[agent]\nextensions = metadata_path", '2: [agent] extensions: "metadata_path" asks for an extension'],
+  ["[agent]\nextensions = fdb", "2: [agent] extensions: fdb has no device"],
+  [
+    "[agent]\nextensions = fdb\n[FDB]\nshared_physical_device_mappings = p:a b",
+    "4: [fdb] shared_physical_device_mappings: it is not",
+  ],
+  [
+    "[agent]\nextensions = local_ip\n[securitygroup]\nfirewall_driver = openvswitch",
+    "2: [agent] extensions: local_ip cannot share",
+  ],
+  ["[agent]\nextensions = dhcp\n[DEFAULT]\ndns_domain = a..b", "4: [DEFAULT] dns_domain: it is not a domain name"],
+  ["[DEFAULT]\nconfig_source = remote", "2: [DEFAULT] config_source: holdfast reads options only"],
   ["[securitygroup]\nfirewall_driver = iptables", '2: [securitygroup] firewall_driver: "iptables" is a'],
   ["[securitygroup]\npermitted_ethertypes = 4008", "2: [securitygroup] permitted_ethertypes"],
   ["[ovs]\nintegration_bridge = --help", '2: [ovs] integration_bridge: "--help" is not usable'],
@@ -87,7 +98,7 @@ describe("problems in the configuration", () => {
   });
 
   it("reports all problems at once, errors first", () => {
-    const { problems } = load("[ovs]\nlocl_ip = 1\ndatapath_type = x\n[agent]\ndscp = x\nextensions = log");
+    const { problems } = load("[ovs]\nlocl_ip = 1\ndatapath_type = x\n[agent]\ndscp = x\nextensions = taas");
     expect(problems.map(({ line }) => line)).to.deep.equal([3, 5, 6, 2]);
   });
 

@@ -219,7 +219,7 @@ describe("the decoders, fed damaged input", () => {
   ];
   const POISON = ",actions=NORMAL\nadd ";
   /** These stay text: no flow is made from them. */
-  const FREE_TEXT = ["status", "deviceOwner", "host", "vifType", "vnicType", "name", "physnet", "reason"];
+  const FREE_TEXT = ["projectId", "status", "deviceOwner", "host", "vifType", "vnicType", "name", "physnet", "reason"];
 
   function paths(value: unknown): string[][] {
     if (typeof value !== "object" || value === null) return [];
