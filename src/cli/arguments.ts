@@ -16,6 +16,11 @@ export function upTo(most: number): (text: string) => number {
   };
 }
 
+export function unitName(text: string): string {
+  if (/^\w[\w:.@-]{0,200}$/.test(text)) return text.endsWith(".service") ? text : `${text}.service`;
+  throw new InvalidArgumentError("Give the name of a service, such as neutron-openvswitch-agent.");
+}
+
 export function portId(text: string): string {
   if (/^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/i.test(text)) return text.toLowerCase();
   throw new InvalidArgumentError("Give the port's whole id, which is a UUID.");

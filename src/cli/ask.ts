@@ -22,6 +22,16 @@ export function agentClient(): Client {
   return new Client(runtimeDirectoryOf(process.env));
 }
 
+/** Undefined if no agent answers. */
+export function runningStatus(): Promise<Status | undefined> {
+  return agentClient().ask({ ask: "status" }).catch(unlessRunning);
+}
+
+export function unlessRunning(error: unknown): undefined {
+  if (error instanceof Failure && error.exitCode === Exit.notRunning) return undefined;
+  throw error;
+}
+
 export async function awaitSync(
   ask: "watch-status" | "resync",
   seconds: number,

@@ -4,6 +4,7 @@ import { dryRun } from "../agent/dry-run.js";
 import type { Loss } from "../agent/feature.js";
 import { ConfigError, findConfigErrors, findLosses, findOldSwitch, isPythonAgentRunning } from "../agent/preflight.js";
 import { findSwitch } from "../dataplane/adoption.js";
+import { findDeniedSocket } from "../ovs/access.js";
 import { Vswitchd } from "../ovs/openflow/vswitchd.js";
 import { orFailure, Retryable } from "../util/errors.js";
 import { thisHost } from "./host.js";
@@ -17,13 +18,14 @@ import { withServer, ServerTooOld } from "../neutron/probe.js";
 import { readSwitch } from "../ovs/ovsdb/ovsdb.js";
 import { Exit } from "../control/protocol.js";
 import { commandLog, isDebugging } from "./settings.js";
+import { IN_TWIN } from "./systemd/twin.js";
 import { columns, count, show, type Format } from "./terminal.js";
 import { FEATURES } from "../features/index.js";
 
 const NAMES = ["configuration", "switch", "host", "broker", "server"] as const;
 type Name = (typeof NAMES)[number];
 
-export interface Finding {
+interface Finding {
   readonly name: Name;
   readonly outcome: "ok" | "failed" | "skipped";
   readonly detail: string;
@@ -45,6 +47,7 @@ const BROKER_FIXES: Record<BrokerError["kind"], string> = {
 };
 
 const MOST_PORTS = 10;
+export const PYTHON_IS_RUNNING = "neutron-openvswitch-agent is running";
 
 /** What the switch has, as far as it could be read. */
 interface SwitchSide {
@@ -79,6 +82,8 @@ async function missingTools(): Promise<Problem[]> {
 }
 
 async function examineSwitch({ settings, sw, features, machine }: ThisHost): Promise<SwitchSide> {
+  const denial = await findDeniedSocket(settings);
+  if (denial) return { finding: failed("switch", denial.message, denial.fix) };
   const vswitchd = new Vswitchd(settings.ovsRunDirectory, settings.bridges.integration, 5000);
   const [view, answer, problems] = await Promise.all([
     orFailure(readSwitch(settings.ovsdb)),
@@ -115,11 +120,10 @@ function hostProblems(
   for (const { option, message, fix, refused } of losses)
     mistakes.push({ ...config.problemAt(option, message, fix), severity: refused ? "error" : "warning" });
   if (isPythonAgentRunning(settings, machine)) {
-    const message = "neutron-openvswitch-agent is running";
     mistakes.push({
       severity: "warning",
-      message,
-      fix: "Starting holdfast.service stops it. Stop it yourself if you run holdfast otherwise",
+      message: PYTHON_IS_RUNNING,
+      fix: '"holdfast take-over" stops it, and so does starting holdfast.service',
     });
   }
   return mistakes;
@@ -191,7 +195,7 @@ export async function examine(sources: Sources, { offline = false } = {}): Promi
   return { settings, findings, exitCode: isMistake ? Exit.mistake : failures.length > 0 ? Exit.no : Exit.good };
 }
 
-export function problemsOf(findings: readonly Finding[]): Record<string, string | number | null>[] {
+function problemsOf(findings: readonly Finding[]): Record<string, string | number | null>[] {
   return findings.flatMap(({ name, problems }) =>
     problems.map(({ severity, file = null, line = null, option = null, message, fix }) => ({
       check: name,
@@ -205,7 +209,7 @@ export function problemsOf(findings: readonly Finding[]): Record<string, string 
   );
 }
 
-export function renderProblems(findings: readonly Finding[]): string[] {
+function renderProblems(findings: readonly Finding[]): string[] {
   return findings
     .flatMap(({ problems }) => problems)
     .map((problem) => `${problem.severity}: ${describeProblem(problem)}`);
@@ -219,16 +223,29 @@ function conclusionOf(findings: readonly Finding[]): string {
     : "holdfast would run here.";
 }
 
-export async function check(sources: Sources, options: Format & { offline?: boolean }): Promise<number> {
-  const { settings, findings, exitCode } = await examine(sources, options);
-  const report = {
+/** In whose world the check has run. */
+function runtimeOf(): { node: string; uid: number | null; unit: string | null } {
+  return { node: process.versions.node, uid: process.geteuid?.() ?? null, unit: process.env[IN_TWIN] ?? null };
+}
+
+export function reportOf({ settings, findings, exitCode }: Examination): object {
+  return {
     ok: exitCode === Exit.good,
+    runtime: runtimeOf(),
     checks: findings.map(({ name, outcome, detail }) => ({ name, outcome, detail: detail || null })),
     problems: problemsOf(findings),
     settings: settings ? viewSettings(settings) : null,
   };
+}
+
+export async function check(sources: Sources, options: Format & { offline?: boolean }): Promise<number> {
+  const examination = await examine(sources, options);
+  const { findings, exitCode } = examination;
+  const { node, uid, unit } = runtimeOf();
   const problems = renderProblems(findings);
-  show(options, report, () => [
+  show(options, reportOf(examination), () => [
+    `Checked on Node.js ${node}, as user ${uid ?? ""}${unit === null ? "" : `, with the settings of ${unit}`}.`,
+    "",
     ...columns(findings.map(({ name, outcome, detail }) => [name, outcome === "failed" ? "FAILED" : outcome, detail])),
     ...(problems.length > 0 ? ["", ...problems] : []),
     "",

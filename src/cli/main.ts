@@ -7,7 +7,7 @@ import { refuseOldNode } from "./node-version.js";
 import { createProgram, withCommand } from "./program.js";
 import { print, show } from "./terminal.js";
 
-const args = withCommand(process.argv.slice(2));
+const args = withCommand(process.argv.slice(2), process.argv[1]);
 
 function explain(error: unknown): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? Exit.good : Exit.mistake;

@@ -2,7 +2,7 @@
 import { Command, Option } from "commander";
 import { timeStamp } from "../util/clock.js";
 import { VERSION } from "../util/version.js";
-import { instantOf, mtu, portId, seconds, upTo } from "./arguments.js";
+import { instantOf, mtu, portId, seconds, unitName, upTo } from "./arguments.js";
 import { keepHeapSmall } from "./heap.js";
 import { addConfigOptions, sourcesOf } from "./options.js";
 
@@ -17,8 +17,10 @@ const PROTOCOLS = ["tcp", "udp", "sctp", "icmp", "arp", "protocol", "dhcp", "met
 const PEER = ["to", "from", "routed"];
 
 /** The Python agent's command line has no word for `run`. */
-export function withCommand(args: readonly string[]): string[] {
-  return /^--config-(file|dir)(=|$)/.test(args[0] ?? "") ? ["run", ...args] : [...args];
+export function withCommand(args: readonly string[], program = "holdfast"): string[] {
+  const isAgent = program.endsWith("/neutron-openvswitch-agent");
+  const meansRun = isAgent ? /^(?!--version$)(-|$)/ : /^--config-(file|dir)(=|$)/;
+  return meansRun.test(args[0] ?? "") ? ["run", ...args] : [...args];
 }
 
 function addTraceOptions(command: Command): Command {
@@ -88,6 +90,11 @@ export function createProgram(exit: (code: number) => void): Command {
       .action(async () => exit(await act(command)));
   }
   const ask = (): Promise<typeof import("./ask.js")> => import("./ask.js");
+  const asService = async (command: Command): Promise<number | undefined> =>
+    (await import("./as-service.js")).asService(command.name(), sourcesOf(command), command.opts());
+  const unit = (help: string): Option => new Option("--unit <name>", help).argParser(unitName);
+  const inUnit = (): Option =>
+    unit("use this unit's arguments, user and sandbox").conflicts(["configFile", "configDir"]);
   const first = (command: Command): string => command.processedArgs[0] as string;
 
   const files = "--config-file /etc/neutron/neutron.conf --config-file /etc/neutron/plugins/ml2/openvswitch_agent.ini";
@@ -168,8 +175,11 @@ export function createProgram(exit: (code: number) => void): Command {
       "check",
       "find all that would keep holdfast from running here",
       ["check", `check --offline ${files}`],
-      async (command) => (await import("./check.js")).check(sourcesOf(command), command.opts()),
-    ).option("--offline", "read only the configuration"),
+      async (command) =>
+        (await asService(command)) ?? (await import("./check.js")).check(sourcesOf(command), command.opts()),
+    )
+      .option("--offline", "read only the configuration")
+      .addOption(inUnit()),
   );
 
   addConfigOptions(
@@ -177,14 +187,34 @@ export function createProgram(exit: (code: number) => void): Command {
       "plan",
       "show what a start would change on the switch, and change nothing",
       ["plan", "plan --flows"],
-      async (command) => (await import("./plan.js")).plan(sourcesOf(command), command.opts()),
-    ).option("--flows", "list each flow that would be added or removed"),
+      async (command) =>
+        (await asService(command)) ?? (await import("./plan.js")).plan(sourcesOf(command), command.opts()),
+    )
+      .option("--flows", "list each flow that would be added or removed")
+      .addOption(inUnit()),
   );
+
+  const dryRun = ["--dry-run", "say whether it would go ahead, and change nothing"] as const;
+  add("take-over", "have the Python agent's unit run holdfast", ["take-over --dry-run", "take-over"], async (command) =>
+    (await import("./take-over.js")).takeOver(command.opts()),
+  )
+    .option(...dryRun)
+    .addOption(unit("the Python agent's unit, if it has an unusual name"))
+    .option("--force", "go ahead even if the plan cuts off or renumbers a running port")
+    .option("--timeout <seconds>", "go back unless it is in sync after this long", seconds, 300);
+
+  add("hand-back", "undo a take-over", ["hand-back --dry-run", "hand-back"], async (command) =>
+    (await import("./hand-back.js")).handBack(command.opts()),
+  )
+    .option(...dryRun)
+    .option("--force", "start the Python agent whatever the checks find")
+    .option("--timeout <seconds>", "wait this long for the Python agent's flows", seconds, 300);
 
   addConfigOptions(
     add("restart", "restart the service, unless it could not come back into sync", ["restart"], async (command) =>
       (await import("./restart.js")).restart(sourcesOf(command), command.opts()),
     )
+      .option(...dryRun)
       .option("--force", "restart whatever the checks find")
       .option("--timeout <seconds>", "wait this long for the sync", seconds, 300),
   );

@@ -1,22 +1,23 @@
 // The safe restart: an agent that works is not traded for one that could only hold.
-import { execa } from "execa";
 import { thisMachine } from "../dataplane/machine.js";
-import { isPythonAgentRunning } from "../agent/preflight.js";
 import type { Sources } from "../config/load.js";
-import type { Settings } from "../config/settings.js";
 import { isLearned } from "../ovs/openflow/actions.js";
 import { Ofctl } from "../ovs/openflow/ofctl.js";
-import { bridgeNames } from "../pipeline/bridge-rows.js";
-import { Exit, Failure } from "../control/protocol.js";
+import { Exit } from "../control/protocol.js";
 import type { PortStatus, Status } from "../control/shapes.js";
-import { agentClient, awaitSync } from "./ask.js";
-import { examine, problemsOf, renderProblems } from "./check.js";
+import { namesConfiguration } from "./as-service.js";
+import { agentClient, awaitSync, runningStatus, unlessRunning } from "./ask.js";
+import { examine, reportOf } from "./check.js";
 import { describePhase, describePorts } from "./render/status.js";
 import { commandLog } from "./settings.js";
+import { checkAs, describeFailure, describeProblems, failedChecks, verdictOf } from "./systemd/answers.js";
+import type { Verdict } from "./systemd/answers.js";
+import { commandsSystemd, propertiesOf, systemctl } from "./systemd/systemctl.js";
+import { commandFor, findService, OWN_UNIT, refreshed, type Unit } from "./systemd/units.js";
 import { columns, duration, print, show, type Format } from "./terminal.js";
 import { orFailure } from "../util/errors.js";
 
-const UNIT = "holdfast.service";
+type Settings = Verdict["settings"];
 
 interface Picture {
   readonly status: Status | undefined;
@@ -30,17 +31,15 @@ interface Changes {
   readonly ports: readonly { readonly id: string; readonly before: string | null; readonly after: string | null }[];
 }
 
-async function systemctl(...args: string[]): Promise<string> {
-  const result = await execa("systemctl", args, { reject: false });
-  if (!result.failed) return result.stdout;
-  const said = (result.stderr || (result.shortMessage ?? "")).replace(/\s*\n\s*/g, " ");
-  throw new Failure(Exit.no, `"systemctl ${args.join(" ")}" failed: ${said}`);
-}
-
-async function readFlows(settings: Settings): Promise<Set<string> | undefined> {
-  const ofctl = new Ofctl(settings.ovsRunDirectory, commandLog(false));
+async function readFlows({
+  ovsRunDirectory,
+  bridges,
+  tunnels,
+}: NonNullable<Settings>): Promise<Set<string> | undefined> {
+  const ofctl = new Ofctl(ovsRunDirectory, commandLog(false));
   const flows = new Set<string>();
-  for (const bridge of bridgeNames(settings)) {
+  const names = [bridges.integration, ...Object.values(bridges.mappings), ...(tunnels ? [bridges.tunnel] : [])];
+  for (const bridge of names) {
     const dumped = await orFailure(ofctl.dump(bridge));
     if (dumped instanceof Error) return undefined;
     for (const { cookie, table, priority, match, actions } of dumped)
@@ -49,15 +48,10 @@ async function readFlows(settings: Settings): Promise<Set<string> | undefined> {
   return flows;
 }
 
-async function takePicture(settings: Settings | undefined): Promise<Picture> {
-  const client = agentClient();
-  const absent = (error: unknown): undefined => {
-    if (error instanceof Failure && error.exitCode === Exit.notRunning) return undefined;
-    throw error;
-  };
-  const status = await client.ask({ ask: "status" }).catch(absent);
-  const ports = status && (await client.ask({ ask: "ports" }).catch(absent));
-  return { status, ports: ports ?? [], flows: settings && (await readFlows(settings)) };
+async function takePicture(settings: Settings): Promise<Picture> {
+  const status = await runningStatus();
+  const ports = status && (await agentClient().ask({ ask: "ports" }).catch(unlessRunning));
+  return { status, ports: ports ?? [], flows: settings ? await readFlows(settings) : undefined };
 }
 
 /** A port's report to the server follows the sync, so `installed` and `up` count as one. */
@@ -84,11 +78,20 @@ function compare(before: Picture, after: Picture): Changes {
 }
 
 /** Starting the unit stops the Python agent, and would not stop a holdfast that something else has started. */
-async function findBlocker(settings: Settings | undefined, running: Status | undefined): Promise<string | undefined> {
-  if (settings && isPythonAgentRunning(settings, thisMachine))
-    return `this host runs the Python agent. To take over from it, use "systemctl start holdfast"`;
-  const pid = Number(await systemctl("show", "--value", "--property=MainPID", UNIT));
-  return running && pid === 0 ? `the running agent (pid ${running.pid}) does not belong to ${UNIT}` : undefined;
+async function findBlocker(unit: string, settings: Settings, running: Status | undefined): Promise<string | undefined> {
+  if (settings && thisMachine.listensOn(settings.bridges.controller.port))
+    return `this host runs the Python agent. To take over from it, use "holdfast take-over"`;
+  const pid = Number((await propertiesOf(unit, "MainPID")).MainPID);
+  return running && pid === 0 ? `the running agent (pid ${running.pid}) does not belong to ${unit}` : undefined;
+}
+
+/** The unit's own world decides. Files that the caller names must pass too. */
+async function checkFor(unit: Unit | undefined, sources: Sources): Promise<Verdict> {
+  const canAsk = unit !== undefined && commandFor(unit, []) !== undefined;
+  if (canAsk && !namesConfiguration(sources)) return checkAs(unit);
+  const examination = await examine(sources);
+  if (canAsk && examination.exitCode === Exit.good) return checkAs(unit);
+  return verdictOf(reportOf(examination), examination.exitCode);
 }
 
 function renderChanges(status: Status, previous: Status | undefined, { flows, ports }: Changes): string[] {
@@ -103,36 +106,34 @@ function renderChanges(status: Status, previous: Status | undefined, { flows, po
 
 export async function restart(
   sources: Sources,
-  options: Format & { force?: boolean; timeout: number },
+  options: Format & { dryRun?: boolean; force?: boolean; timeout: number },
 ): Promise<number> {
-  const { settings, findings, exitCode } = await examine(sources);
-  const errors = findings.filter(({ outcome }) => outcome === "failed");
+  const found = commandsSystemd() ? await findService() : undefined;
+  const service = found && !options.dryRun ? await refreshed(found) : found;
+  const unit = service?.name ?? OWN_UNIT;
+  const verdict = await checkFor(service, sources);
+  const { settings, exitCode } = verdict;
   // The host's warnings say what a restart would switch off.
-  const told = findings.filter(({ name, outcome }) => outcome === "failed" || name === "host");
-  const problems = problemsOf(told);
-  if (!options.json) print(renderProblems(told), process.stderr);
+  const told = [...failedChecks(verdict), "host"];
+  const problems = verdict.problems.filter(({ check }) => told.includes(check));
+  if (!options.json) print(describeProblems(problems), process.stderr);
+  const untouched = { restarted: false, problems, seconds: null, previousVersion: null, changes: null, status: null };
   const refuse = (reason: string, code: number): number => {
-    const report = {
-      restarted: false,
-      reason,
-      problems,
-      seconds: null,
-      previousVersion: null,
-      changes: null,
-      status: null,
-    };
-    show(options, report, () => []);
+    show(options, { ...untouched, reason }, () => []);
     if (!options.json) print([`Refused, and nothing was touched: ${reason}.`], process.stderr);
     return code;
   };
-  if (exitCode !== Exit.good && !options.force)
-    return refuse(`the check of the ${errors.map(({ name }) => name).join(" and the ")} failed`, exitCode);
+  if (exitCode !== Exit.good && !options.force) return refuse(describeFailure(verdict), exitCode);
   const before = await takePicture(settings);
-  const blocker = options.force ? undefined : await findBlocker(settings, before.status);
+  const blocker = options.force ? undefined : await findBlocker(unit, settings, before.status);
   if (blocker !== undefined) return refuse(blocker, Exit.no);
+  if (options.dryRun) {
+    show(options, { ...untouched, reason: null }, () => [`A restart of ${unit} would go ahead. Nothing was changed.`]);
+    return Exit.good;
+  }
 
   const began = performance.now();
-  await systemctl("restart", UNIT);
+  await systemctl("restart", unit);
   // What the checks found wrong will not go away by itself, so there is no point in waiting for a sync.
   const { last: status } = await awaitSync("watch-status", exitCode === Exit.good ? options.timeout : 0, options);
   const tookMs = performance.now() - began;

@@ -1,8 +1,11 @@
 // The agent as a process: its log, its signals, its socket and what systemd hears of it.
 import { ServerLink } from "../neutron/link.js";
+import type { AgentState } from "../neutron/report.js";
+import { findDeniedSocket } from "../ovs/access.js";
 import { thisHost } from "./host.js";
 import { Agent } from "../agent/agent.js";
 import { ConfigError, TooOld } from "../agent/preflight.js";
+import { watchFiles } from "../config/changes.js";
 import { describeProblem, loadConfig, type Config, type Sources } from "../config/load.js";
 import type { LogSettings, Settings } from "../config/settings.js";
 import { createLog, type ManagedLog } from "../service/log.js";
@@ -33,12 +36,26 @@ function reloaderOf(sources: Sources, initial: LogSettings, log: ManagedLog): ()
   };
 }
 
-async function serve(sources: Sources, settings: Settings, log: ManagedLog): Promise<void> {
+/** The server keeps these keys with the agent's row, so its API tells which hosts run which holdfast. */
+function heartbeatOf({ heartbeat, phase }: Agent): AgentState | undefined {
+  const own = { holdfast_version: VERSION, holdfast_phase: phase.name };
+  return heartbeat && { ...heartbeat, configurations: { ...heartbeat.configurations, ...own } };
+}
+
+async function serve(
+  sources: Sources,
+  settings: Settings,
+  log: ManagedLog,
+  changedFiles: () => readonly string[],
+): Promise<void> {
+  // Not a mistake that ends the restarts: a unit of Open vSwitch may hand its sockets over a moment after it makes them.
+  const denial = await findDeniedSocket(settings);
+  if (denial) throw new Failure(Exit.no, `Cannot reach Open vSwitch: ${denial.message}. ${denial.fix}.`);
   const recorder = new Recorder(settings.stateDirectory, log);
   const host = thisHost(settings, recorder.log);
-  const server = new ServerLink(settings, recorder.log, () => agent.heartbeat);
+  const server = new ServerLink(settings, recorder.log, () => heartbeatOf(agent));
   const agent: Agent = new Agent({ ...host, server });
-  const answers = answersOf(agent, host.sw, log, { recorder, directory: new Directory(server) });
+  const answers = answersOf(agent, host.sw, log, { recorder, directory: new Directory(server), changedFiles });
   const socket = new StatusSocket(settings.runtimeDirectory, answers, log);
   const supervision = new Supervision(agent, new Notifier(log));
   const reload = reloaderOf(sources, settings.log, log);
@@ -50,9 +67,9 @@ async function serve(sources: Sources, settings: Settings, log: ManagedLog): Pro
   process.on("SIGHUP", () => supervision.reload(reload));
 
   // Before OVSDB is waited for, so that an operator can ask what is being waited for.
-  await socket.open();
+  await socket.open({ chosen: Boolean(process.env.RUNTIME_DIRECTORY) });
   const { metrics } = settings;
-  const look = (): Status => statusOf(agent.snapshot(), recorder.troubles);
+  const look = (): Status => statusOf(agent.snapshot(), recorder.troubles, changedFiles());
   const http =
     metrics && (await import("../service/http.js")).serveHttp(metrics, look, log, () => recorder.drops?.totals);
   if (process.env.NOTIFY_SOCKET) supervision.start();
@@ -90,6 +107,7 @@ function explain(error: unknown, config: Config, log: ManagedLog): number {
 
 /** Returns the exit code. */
 export async function run(sources: Sources): Promise<number> {
+  const changedFiles = watchFiles(sources);
   const config = loadConfig(sources, FEATURES);
   if (config.settings === undefined) {
     print(
@@ -102,7 +120,7 @@ export async function run(sources: Sources): Promise<number> {
   for (const problem of config.problems) log.warn(describeProblem(problem));
   process.on("uncaughtException", (error) => process.exit(explain(error, config, log)));
   try {
-    await serve(sources, config.settings, log);
+    await serve(sources, config.settings, log, changedFiles);
     log.info("Stopped. The flows stay in place");
     return Exit.good;
   } catch (error) {

@@ -2,6 +2,7 @@ import { hostname } from "node:os";
 import { resolve } from "node:path";
 import { type FileSource, readSource, withDefaults } from "./files.js";
 import { type Environment, Given } from "./given.js";
+import { facilityOf } from "./logging.js";
 import { resolveMessaging } from "./messaging.js";
 import { type FeatureOptions, type OptionName, PYTHON_AGENT, supportedOptions } from "./options.js";
 import type { Problem } from "./problem.js";
@@ -106,7 +107,12 @@ function resolveCore(values: Values, env: Environment): CoreSettings {
 function resolveLog(values: Values): LogSettings {
   const folder = values.get("[DEFAULT] log_dir");
   const name = values.get("[DEFAULT] log_file") ?? (folder === undefined ? undefined : `${PYTHON_AGENT}.log`);
+  const usesSyslog = values.get("[DEFAULT] use_syslog");
+  const facility = facilityOf(values.get("[DEFAULT] syslog_log_facility"));
+  if (usesSyslog && facility === undefined)
+    values.refuse("[DEFAULT] syslog_log_facility", "no such facility", "Write one such as LOG_USER or LOG_LOCAL0");
   return {
+    ...(usesSyslog && { syslogFacility: facility }),
     debug: values.get("[DEFAULT] debug"),
     json: values.get("[DEFAULT] use_json"),
     file: name === undefined ? undefined : resolve(folder ?? "", name),

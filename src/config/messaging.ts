@@ -65,5 +65,6 @@ export function resolveMessaging(values: Values): MessagingSettings {
       ? { hostname: rabbit("hostname") ?? hostname(), processname: rabbit("processname") }
       : undefined,
     prefetch: rabbit("rabbit_qos_prefetch_count"),
+    answersPing: values.get("[DEFAULT] rpc_ping_enabled"),
   };
 }

@@ -47,10 +47,13 @@ export const CORE_OPTIONS = {
   "[DEFAULT] control_exchange": option(text, "neutron", "The server's topic exchange"),
   "[DEFAULT] rpc_response_timeout": number(seconds(1), 60, "Seconds to wait for a reply"),
   "[DEFAULT] rpc_response_max_timeout": number(seconds(1), 600, "The most that this wait grows to"),
+  "[DEFAULT] rpc_ping_enabled": flag(false, "Answer the call oslo_rpc_server_ping"),
   "[DEFAULT] debug": flag(false, "Log in detail"),
   "[DEFAULT] use_json": flag(false, "Log one JSON object a line"),
   "[DEFAULT] log_file": unset("Log to this file as well as to standard error", "[DEFAULT] logfile"),
   "[DEFAULT] log_dir": unset("The folder of the log file", "[DEFAULT] logdir"),
+  "[DEFAULT] use_syslog": flag(false, "Log to syslog as well"),
+  "[DEFAULT] syslog_log_facility": option(String, "LOG_USER", "The facility of those lines"),
 
   "[ovs] integration_bridge": option(deviceName, "br-int", "The bridge that guests are plugged into", "[ovs] ovs_integration_bridge"),
   "[ovs] tunnel_bridge": option(deviceName, "br-tun", "The bridge that holds the tunnels"),
@@ -170,9 +173,6 @@ export const UNSUPPORTED: readonly Unsupported[] = [
     agent: "drop_flows_on_start",
   }),
   group("warned", "holdfast cannot read Python's logging configuration", { DEFAULT: "log_config_append log_config" }),
-  group("warned", "holdfast logs to standard error, which systemd passes to the journal and on to syslog", {
-    DEFAULT: "use_syslog",
-  }),
 
   group("ignored", "holdfast always behaves as if these were true", {
     agent: "explicitly_egress_direct",
@@ -198,14 +198,13 @@ export const UNSUPPORTED: readonly Unsupported[] = [
       check_child_processes_action kill_scripts_path`,
   }),
   group("ignored", "holdfast has one log format and one level of detail, and leaves rotation to logrotate", {
-    DEFAULT: `use_stderr use_eventlog syslog_log_facility watch_log_file log_date_format log_color
+    DEFAULT: `use_stderr use_eventlog watch_log_file log_date_format log_color
       log_rotate_interval log_rotate_interval_type log_rotation_type max_logfile_count max_logfile_size_mb
       logging_context_format_string logging_default_format_string logging_debug_format_suffix logging_exception_prefix
       logging_user_identity_format default_log_levels publish_errors instance_format instance_uuid_format
       rate_limit_interval rate_limit_burst rate_limit_except_level fatal_deprecations`,
     ovs: "ovsdb_debug",
   }),
-  group("ignored", "holdfast has health checks of its own", { DEFAULT: "rpc_ping_enabled" }),
   group("ignored", "holdfast applies security groups in the switch, under the iptables_hybrid driver too", {
     agent: "comment_iptables_rules debug_iptables_rules use_random_fully",
     securitygroup: "enable_ipset",
@@ -218,7 +217,7 @@ export const UNSUPPORTED: readonly Unsupported[] = [
     dns_forwarder: "upstream_dns_server_ports upstream_dns_query_timeout client_dns_server_ports",
   }),
   group("ignored", "The Python agent does not use these either, or no longer does", {
-    ovs: "of_interface ovsdb_interface use_veth_interconnection",
+    ovs: "of_interface ovsdb_interface use_veth_interconnection enable_tunneling",
     agent: "veth_mtu availability_zone prevent_arp_spoofing agent_type",
   }),
 ];

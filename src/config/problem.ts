@@ -26,6 +26,8 @@ export class BadValue extends Error {
   constructor(
     message: string,
     readonly fix: string,
+    /** The one item of a list that is at fault. */
+    readonly item?: string,
   ) {
     super(message);
   }

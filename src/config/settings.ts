@@ -35,6 +35,8 @@ export interface MessagingSettings {
   readonly streamFanout: boolean;
   readonly queueManager?: { readonly hostname: string; readonly processname: string };
   readonly prefetch: number;
+  /** `rpc_ping_enabled`. */
+  readonly answersPing: boolean;
 }
 
 export interface OvsdbSettings {
@@ -86,6 +88,8 @@ export interface LogSettings {
   readonly debug: boolean;
   readonly json: boolean;
   readonly file?: string;
+  /** Its number. Absent without `use_syslog`. */
+  readonly syslogFacility?: number;
 }
 
 export interface CoreSettings {

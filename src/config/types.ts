@@ -59,7 +59,13 @@ export function list<T>(type: Type<T>): Type<T[]> {
       .split(",")
       .map((item) => item.trim())
       .filter((item) => item !== "")
-      .map((item) => type(item));
+      .map((item) => {
+        try {
+          return type(item);
+        } catch (error) {
+          throw error instanceof BadValue ? new BadValue(error.message, error.fix, item) : error;
+        }
+      });
 }
 
 /** `key:value,key:value`. The argument `form` shows the operator one pair. */

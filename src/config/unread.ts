@@ -2,6 +2,7 @@
 // other agents, so an unknown option is suspect only in the agent's own sections, or when it resembles a known one.
 import type { Values } from "./values.js";
 import type { Assignment } from "./ini.js";
+import { logsOnlyToStreams } from "./logging.js";
 import { CORE_OPTIONS, type OptionTable, splitOption, UNSUPPORTED } from "./options.js";
 import type { Problem } from "./problem.js";
 
@@ -26,6 +27,8 @@ export function unsupportedOptions(values: Values): Problem[] {
     options.flatMap((option): Problem[] => {
       const { text = "", file, line } = values.written(option) ?? {};
       if (/^(|false|0|off|no)(\s+[#;].*)?$/is.test(text)) return [];
+      // holdfast logs to standard error anyway.
+      if (option.startsWith("[DEFAULT] log_config") && logsOnlyToStreams(text)) return [];
       const at = { option, file, line };
       return treatment === "refused"
         ? [{ ...at, severity: "error", message: why, fix: "Remove the option, or keep the Python agent on this host" }]
@@ -78,7 +81,11 @@ function misplaced({ section, sectionLine, name, file, line }: Assignment, suppo
     return warning("ignored in this section", `Move it to [${home}]`);
   }
   const meant = effective(supported).find(([home, known]) => home === section && resembles(name, known))?.[1];
-  if (meant !== undefined) return warning("no such option, so it is ignored", `If you meant ${meant}, write that`);
+  if (meant !== undefined) {
+    // The server ignores the same slip. A correction here alone would part the two.
+    const where = section === "oslo_messaging_rabbit" ? ", but only if the server has it too: the two must match" : "";
+    return warning("no such option, so it is ignored", `If you meant ${meant}, write that${where}`);
+  }
   return isOwn ? warning("no such option, so it is ignored", "Check its spelling, or remove it") : [];
 }
 

@@ -69,7 +69,10 @@ export class Values {
     if (!(result instanceof BadValue)) return result;
 
     // A value of several lines may have swallowed another option, and that one may be a password.
-    const subject = option === URL_OPTION || /[\n@]|^.{200}/.test(text) || text === "" ? "the value" : `"${text}"`;
+    const secret = option === URL_OPTION || /[\n@]|^.{200}/.test(text) || text === "";
+    // An item may have come from another option, through a $name.
+    const quoted = result.item !== undefined && text.includes(result.item) ? result.item : text;
+    const subject = secret ? "the value" : `"${quoted}"`;
     const indented = /\n\w+\s*=/.test(text);
     this.refuse(option, `${subject} ${result.message}`, indented ? "Remove the indent of the line below" : result.fix);
     this.failed.add(option);

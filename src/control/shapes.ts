@@ -60,6 +60,8 @@ export interface Status {
   readonly repairs: number;
   /** They have no part in the phase, since the agent has done all that it can. */
   readonly troubles: readonly Trouble[];
+  /** Configuration files that say something else than they did at the start. */
+  readonly changedFiles: readonly string[];
 }
 
 export interface PortStatus {

@@ -39,13 +39,14 @@ export class StatusSocket {
   }
 
   /** Rejects with an `AgentConflict` if a live agent has the socket. From then on it is put back whenever it is gone. */
-  async open(): Promise<void> {
+  async open({ chosen = true } = {}): Promise<void> {
     try {
       await this.usual.open();
     } catch (error) {
       if (codeOf(error) === undefined) throw error;
       const fix = "Run as root, or set RUNTIME_DIRECTORY to a folder that this user may write";
-      if (MISTAKES.includes(codeOf(error)))
+      // Only root may make the default folder, and a container's user is seldom root.
+      if (chosen && MISTAKES.includes(codeOf(error)))
         throw new Failure(Exit.mistake, `Cannot open the status socket: ${messageOf(error)}. ${fix}.`);
       await this.fallBack(error);
     }

@@ -29,6 +29,7 @@ const LONGEST_RESYNC_GAP_MS = 60_000;
 interface Sources {
   readonly recorder: Pick<Recorder, "troubles" | "refreshTroubles" | "drops">;
   readonly directory: Directory;
+  readonly changedFiles: () => readonly string[];
 }
 
 type Send = (answer: unknown) => void;
@@ -69,8 +70,8 @@ class Answers {
 
   async answer(asked: Request, send: Send, hungUp: AbortSignal): Promise<void> {
     const { agent, sw, paces } = this;
-    const { recorder, directory } = this.sources;
-    const status = (): Status => statusOf(agent.snapshot(), recorder.troubles);
+    const { recorder, directory, changedFiles } = this.sources;
+    const status = (): Status => statusOf(agent.snapshot(), recorder.troubles, changedFiles());
     if (asked.ask.endsWith("status") || asked.ask === "trace")
       await paces.troubles.run(recorder.refreshTroubles, hungUp);
     const watchStatus = (): Promise<void> => this.watch(paces.statusWatch, status, STATUS_EVERY_MS, send, hungUp);

@@ -91,7 +91,7 @@ export async function makePlan(real: ThisHost, view: SwitchView, reader: Neutron
   const rows = describeChanges(run.changes);
   const notes = [...warnings, ...run.notes];
   if (isPythonAgentRunning(real.settings, real.machine))
-    notes.push("The Python agent is running. Starting holdfast.service stops it.");
+    notes.push("The Python agent is running. A take-over stops it, and so does starting holdfast.service.");
   if (rows.some(({ action, kind }) => action === "add" && kind === "port"))
     notes.push(
       "The ofports of the ports that are yet to be made are invented, so their flows may differ in those numbers.",

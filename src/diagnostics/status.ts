@@ -19,7 +19,7 @@ function switchOf({ ovsdb, view, bridges: [{ name, connected }] }: Snapshot): St
   return { ...state, version: view?.version ?? null };
 }
 
-export function statusOf(snapshot: Snapshot, troubles: Status["troubles"]): Status {
+export function statusOf(snapshot: Snapshot, troubles: Status["troubles"], changedFiles: readonly string[]): Status {
   const { phase, lastSync, link, ports } = snapshot;
   const byState: Record<PortStateName, PortState[]> = { unwired: [], wiring: [], wired: [], installed: [], up: [] };
   for (const port of ports) byState[shownStateOf(port).name].push(port);
@@ -59,5 +59,6 @@ export function statusOf(snapshot: Snapshot, troubles: Status["troubles"]): Stat
     problems: snapshot.problems,
     repairs: snapshot.repairs,
     troubles,
+    changedFiles,
   };
 }

@@ -13,6 +13,7 @@ export const MAX_REPLY_VALUES = 4_000_000;
 /** Every agent hears each cast, though few need it. One that does can pull the object. */
 export const MAX_CAST_VALUES = 1_000_000;
 const MAX_ID_LENGTH = 128;
+const MAX_QUEUE_NAME = 255;
 const MAX_FAILURE_LENGTH = 500;
 
 export class BadMessage extends Error {}
@@ -37,6 +38,8 @@ export interface Cast {
   readonly uniqueId: string | undefined;
   readonly method: string;
   readonly args: unknown;
+  /** Present if the sender waits for an answer. */
+  readonly from?: ReturnAddress;
 }
 
 export type Reply = { readonly callId: string } & (
@@ -63,13 +66,23 @@ export function encodeRequest(request: Request, from?: ReturnAddress): Buffer {
     _context_request_id: `req-${randomUUID()}`,
     ...(from && { _msg_id: from.callId, _reply_q: from.queue, _timeout: from.heartbeatSeconds ?? null }),
   };
+  return wrap(payload);
+}
+
+export function encodeReply(callId: string, { result, failure }: { result?: unknown; failure?: object }): Buffer {
+  const outcome = { result: result ?? null, failure: failure ? JSON.stringify(failure) : null };
+  return wrap({ ...outcome, ending: true, _msg_id: callId, _unique_id: newId() });
+}
+
+function wrap(payload: object): Buffer {
   return Buffer.from(JSON.stringify({ "oslo.version": "2.0", "oslo.message": JSON.stringify(payload) }));
 }
 
 export function decodeCast(body: Body): Cast {
-  const { method, args, _unique_id: id } = unwrap(body, MAX_CAST_VALUES);
+  const { method, args, _unique_id: id, _msg_id: callId, _reply_q: queue } = unwrap(body, MAX_CAST_VALUES);
   if (typeof method !== "string") throw new BadMessage("it names no method");
-  return { uniqueId: isId(id) ? id : undefined, method, args: args ?? {} };
+  const isCall = isId(callId) && typeof queue === "string" && Buffer.byteLength(queue) <= MAX_QUEUE_NAME;
+  return { uniqueId: isId(id) ? id : undefined, method, args: args ?? {}, ...(isCall && { from: { callId, queue } }) };
 }
 
 export function decodeReply(body: Body): Reply {

@@ -10,6 +10,7 @@ import { checkExchangeFlags, explainRefusal, serverUsesStreams } from "./flags.j
 import { type Link, Refusal } from "./link.js";
 import type { Publisher } from "./publisher.js";
 import { declareAfresh, fanoutExchangeFlags, fanoutName, hostKey, type OwnQueue, streamFlags } from "./queues.js";
+import { Responder } from "./responder.js";
 import type { Message, Session, Subscription } from "./types.js";
 
 const DEFAULT_PREFETCH = 256;
@@ -46,6 +47,7 @@ export class Listener {
   private onTooLarge: (() => void) | undefined;
   private readonly recent = new RecentIds(REMEMBERED_IDS);
   private readonly markers = new Map<string, () => void>();
+  private readonly responder: Responder;
 
   constructor(
     private readonly link: Link,
@@ -53,7 +55,9 @@ export class Listener {
     private readonly inbox: OwnQueue,
     private readonly settings: MessagingSettings,
     private readonly log: Log,
-  ) {}
+  ) {
+    this.responder = new Responder(link, settings.answersPing, log);
+  }
 
   /** Whether the inbox may exist. */
   get started(): boolean {
@@ -116,14 +120,15 @@ export class Listener {
     return false;
   }
 
-  private routesOf({ topic, host, forMs }: Subscription, streams: boolean): Route[] {
+  private routesOf({ topic, host, hostOnly, forMs }: Subscription, streams: boolean): Route[] {
     const exchange = fanoutName(topic);
     // A stream is shared and stays for good, so a passing interest must not make one.
     const queue = streams && forMs === undefined ? exchange : this.inbox.name;
     const fanout: Route = { topic, via: "fanout", exchange, key: topic, queue, forMs };
     if (host === undefined) return [fanout];
     const key = hostKey(topic, host);
-    return [fanout, { topic, via: "host", exchange: this.settings.exchange, key, queue: this.inbox.name, forMs }];
+    const direct: Route = { topic, via: "host", exchange: this.settings.exchange, key, queue: this.inbox.name, forMs };
+    return hostOnly ? [direct] : [fanout, direct];
   }
 
   private async declare(channel: Channel, routes: readonly Route[]): Promise<void> {
@@ -179,7 +184,8 @@ export class Listener {
       const route =
         stream ?? routes.find((r) => r.exchange === exchange && (r.via === "fanout" || r.key === routingKey));
       const cast = this.accept(delivery, route?.topic);
-      if (route && cast) onMessage({ topic: route.topic, via: route.via, method: cast.method, args: cast.args });
+      if (cast?.from && route?.via === "host") this.responder.answer(cast.method, cast.from);
+      else if (route && cast) onMessage({ topic: route.topic, via: route.via, method: cast.method, args: cast.args });
     };
     // A stream holds the past as well.
     const options = stream ? { arguments: { "x-stream-offset": "next" } } : this.inbox.consumer;

@@ -25,6 +25,8 @@ export interface Subscription {
   readonly topic: string;
   /** Also receive what is sent to this host alone. */
   readonly host?: string;
+  /** And nothing else. */
+  readonly hostOnly?: boolean;
   /** Ends the subscription after this long, which is no gap. */
   readonly forMs?: number;
 }

@@ -11,6 +11,7 @@ import { decodePush, type Push } from "./decode/push.js";
 import { ServerTooOld } from "./probe.js";
 import { ReportClock } from "./report-clock.js";
 import type { AgentState } from "./report.js";
+import { NOTIFIER } from "./rpc.js";
 import { pushSubscriptions, type ObjectType, Objects } from "./versions.js";
 import { same } from "../model/same.js";
 
@@ -146,7 +147,11 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
     const { broker } = session;
     const conversation = new Conversation(session, this.settings, this.log, {
       types: this.types,
-      subscriptions: [...this.routes.values()].map((route) => route.subscription),
+      subscriptions: [
+        ...Array.from(this.routes.values(), (route) => route.subscription),
+        // Health checks call the Python agent here, with or without tunnels.
+        { topic: `${NOTIFIER}-tunnel-update`, host: this.settings.host, hostOnly: true },
+      ],
       clock: this.clock,
       agentState: this.agentState,
       isStarting: () => this.starting,

@@ -8,6 +8,7 @@ import { timeStamp } from "../util/clock.js";
 import type { Log } from "../util/log.js";
 import { oneLine } from "../util/one-line.js";
 import { LogFile } from "./log-file.js";
+import { Syslog } from "./syslog.js";
 
 export interface ManagedLog extends Log {
   /** Takes the new level and format, and opens the file again, as is needed after logrotate has moved it. */
@@ -48,6 +49,7 @@ function transportTo(write: (line: string) => void, lines: winston.Logform.Forma
 export function createLog(initial: LogSettings): ManagedLog {
   const logger = winston.createLogger();
   let file: LogFile | undefined;
+  let syslog: Syslog | undefined;
   let dropped = 0;
 
   function toStderr(line: string): void {
@@ -63,13 +65,25 @@ export function createLog(initial: LogSettings): ManagedLog {
 
   function close(): void {
     file?.close();
-    file = undefined;
+    syslog?.close();
+    file = syslog = undefined;
   }
 
-  function reconfigure({ debug, json, file: path }: LogSettings): void {
+  /** The journal hears syslog too, so only an error, which may be the last word, is said on both. */
+  function toJournal(line: string): void {
+    if (!syslog?.append(line) || line.startsWith(`<${PRIORITIES.error ?? ""}>`)) toStderr(line);
+  }
+
+  function reconfigure({ debug, json, file: path, syslogFacility }: LogSettings): void {
     close();
+    if (syslogFacility !== undefined) syslog = new Syslog(syslogFacility, log.warn);
     const transports = [
-      transportTo(toStderr, lineFormat(json, stderrIsJournal())),
+      ...(stderrIsJournal()
+        ? [transportTo(toJournal, lineFormat(json, true))]
+        : [
+            transportTo(toStderr, lineFormat(json, false)),
+            transportTo((line) => syslog?.append(line), lineFormat(json, true)),
+          ]),
       transportTo((line) => file?.append(line), lineFormat(json, false)),
     ];
     logger.configure({ levels: PRIORITIES, level: debug ? "debug" : "info", format: stamp, transports });

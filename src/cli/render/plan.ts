@@ -14,7 +14,10 @@ function describePort({ action, localVlan: { before, after }, reason }: PortPlan
   return `${action === "unwire" ? "IS CUT OFF" : action === "hold" ? "cannot be wired" : "stays unwired"}: ${reason ?? ""}`;
 }
 
-export function renderPlan({ found, hold, bridges, ports, rows, notes }: Plan, { flows = false } = {}): string[] {
+export function renderPlan(
+  { found, hold, bridges, ports, rows, notes }: Plan,
+  { flows = false, ending = ["Nothing was changed."] } = {},
+): string[] {
   const changed = ports.filter(({ action }) => action !== "keep");
   const byHand = bridges.flatMap(({ name, handAdded }) => handAdded.map((flow) => `! ${name} ${flow}`));
   const warning = `A start would remove ${count(byHand.length, "flow")} that no agent has written`;
@@ -47,7 +50,7 @@ export function renderPlan({ found, hold, bridges, ports, rows, notes }: Plan, {
         ])
       : [],
     byHand.length === 0 ? [] : flows ? [`${warning}:`, ...byHand] : [`${warning}. See --flows.`],
-    [...notes, "Nothing was changed."],
+    [...notes, ...ending],
   ];
   return sections.filter((lines) => lines.length > 0).flatMap((lines, i) => (i > 0 ? ["", ...lines] : lines));
 }

@@ -37,7 +37,7 @@ function describeHold({ bridges: [integration] }: Status): string {
 export function renderStatus(status: Status, now = Date.now()): string[] {
   const { broker, server, ports, waiting, setAside, lastSync } = status;
   // An agent of an earlier release sends none.
-  const { problems = [], troubles = [] } = status as Partial<Status>;
+  const { problems = [], troubles = [], changedFiles = [] } = status as Partial<Status>;
   const since = (time: string): string => duration(now - Date.parse(time));
   const facts = [
     ["Phase", describePhase(status)],
@@ -57,6 +57,7 @@ export function renderStatus(status: Status, now = Date.now()): string[] {
     ...more(troubles.length - MOST_TROUBLES, "status --json").map((line) => ["", line]),
     ["Ports", describePorts(status)],
     ["Last sync", lastSync === null ? "none in this run" : `${since(lastSync)} ago`],
+    ...changedFiles.map((path) => ["Changed", `${path}: "holdfast restart" applies it`]),
     ...(status.repairs > 0 ? [["Repairs", `${count(status.repairs, "change")} by others undone: see the log`]] : []),
   ];
   const bridges = status.bridges.map(({ name, connected, cookie, flows, staleFlows, foreignFlows }) => [

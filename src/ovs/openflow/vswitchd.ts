@@ -63,7 +63,7 @@ export class Vswitchd {
 
   /** A connection serves one request at a time, so each conversation has its own. */
   private async converse<T>(talk: (peer: RpcPeer) => Promise<T>): Promise<T> {
-    const peer = new RpcPeer(net.connect({ path: this.findSocket() }));
+    const peer = new RpcPeer(net.connect({ path: findControlSocket(this.runDirectory) }));
     const giveUp = (): void => peer.close(new OvsdbError(`no answer within ${this.timeoutMs / 1000} s`));
     const timer = setTimeout(giveUp, this.timeoutMs);
     try {
@@ -76,24 +76,24 @@ export class Vswitchd {
       peer.close();
     }
   }
+}
 
-  /** Without a pidfile it is the newest socket, since a daemon that was killed leaves its own behind. */
-  private findSocket(): string {
-    const inside = (name: string): string => path.resolve(this.runDirectory, name);
-    try {
-      const names = readdirSync(this.runDirectory);
-      const pid = names.includes("ovs-vswitchd.pid") ? readFileSync(inside("ovs-vswitchd.pid"), "utf8").trim() : "";
-      const sockets = names.filter((name) => /^ovs-vswitchd\.(\d+\.)?ctl$/.test(name)).map(inside);
-      const socket =
-        sockets.find((name) => name.endsWith(`.${pid}.ctl`)) ??
-        sockets.sort((a, b) => statSync(b).mtimeMs - statSync(a).mtimeMs)[0];
-      if (socket !== undefined) return socket;
-    } catch (error) {
-      if (codeOf(error) === undefined) throw error;
-      throw new SwitchError(`cannot find ovs-vswitchd: ${messageOf(error)}`);
-    }
-    throw new SwitchError(`ovs-vswitchd has no control socket in ${this.runDirectory}`);
+/** Without a pidfile it is the newest socket, since a daemon that was killed leaves its own behind. */
+export function findControlSocket(runDirectory: string): string {
+  const inside = (name: string): string => path.resolve(runDirectory, name);
+  try {
+    const names = readdirSync(runDirectory);
+    const pid = names.includes("ovs-vswitchd.pid") ? readFileSync(inside("ovs-vswitchd.pid"), "utf8").trim() : "";
+    const sockets = names.filter((name) => /^ovs-vswitchd\.(\d+\.)?ctl$/.test(name)).map(inside);
+    const socket =
+      sockets.find((name) => name.endsWith(`.${pid}.ctl`)) ??
+      sockets.sort((a, b) => statSync(b).mtimeMs - statSync(a).mtimeMs)[0];
+    if (socket !== undefined) return socket;
+  } catch (error) {
+    if (codeOf(error) === undefined) throw error;
+    throw new SwitchError(`cannot find ovs-vswitchd: ${messageOf(error)}`);
   }
+  throw new SwitchError(`ovs-vswitchd has no control socket in ${runDirectory}`);
 }
 
 function ask(peer: RpcPeer, command: string, ...args: string[]): Promise<string> {

@@ -50,12 +50,24 @@ describe("the command line", () => {
     "trace a --to b --tcp 65536",
     "trace a --to b --tcp 1 --udp 1",
     "--debug",
+    "take-over --unit ../a",
+    "check --unit a --config-file b",
   ])
     it(`refuses "${line}"`, () => expect(parse(line).printed).to.match(/^error: /));
 
   it("takes the Python agent's command line for run", () => {
     expect(withCommand(["--config-file=/a", "--log-file=/b"])[0]).to.equal("run");
     expect(withCommand([])).to.deep.equal([]);
+  });
+
+  it("runs the agent under that agent's name, whichever option comes first", () => {
+    const under = (...args: string[]) => withCommand(args, "/opt/bin/neutron-openvswitch-agent");
+    expect([under(), under("--debug"), under("--version"), under("status")]).to.deep.equal([
+      ["run"],
+      ["run", "--debug"],
+      ["--version"],
+      ["status"],
+    ]);
   });
 
   it("makes a trace a ping unless told otherwise, and needs its other end", () => {

@@ -23,7 +23,7 @@ const MISTAKES: [text: string, start: string][] = [
   ],
   ["[agent]\ndscp = 64", '2: [agent] dscp: "64" is out of range. Give a whole number from 0 to 63.'],
   ["[agent]\nreport_interval = 1e10", '2: [agent] report_interval: "1e10" is out of range'],
-  ["[agent]\nextensions = qos,dns_forwarder", '2: [agent] extensions: "qos,dns_forwarder" asks for an extension'],
+  ["[agent]\nextensions = qos,dns_forwarder", '2: [agent] extensions: "dns_forwarder" asks for an extension'],
   ["[agent]\nextensions = metadata_path", '2: [agent] extensions: "metadata_path" asks for an extension'],
   ["[agent]\nextensions = fdb", "2: [agent] extensions: fdb has no device"],
   [

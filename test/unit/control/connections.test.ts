@@ -60,7 +60,7 @@ describe("clients of the status socket", () => {
       resync: () => void agent.resyncs++,
     });
     const recorder = { troubles: [], refreshTroubles: async () => undefined, drops: undefined };
-    const sources = { recorder, directory: {} as never };
+    const sources = { recorder, directory: {} as never, changedFiles: () => [] };
     await serve(answersOf(agent as ObservedAgent, { ovsdb } as unknown as SwitchReader, log, sources));
     return agent;
   }

@@ -19,4 +19,5 @@ export const IN_SYNC: Status = {
   problems: [],
   repairs: 0,
   troubles: [],
+  changedFiles: [],
 };
