@@ -1,4 +1,4 @@
-/** holdfast's three packages, made from the checkout. The lab has no network, so npm gets a registry on loopback. */
+/** holdfast's packages, made from the checkout. The lab has no network, so npm gets a registry on loopback. */
 import { once } from "node:events";
 import { readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { spawn } from "node:child_process";
@@ -11,11 +11,11 @@ import { onTidy } from "./tidy.js";
 
 type Lock = { packages: Record<string, { version: string; integrity?: string }> };
 
-let deb: Promise<string> | undefined;
+const built: Partial<Record<"deb" | "rpm" | "image", Promise<string>>> = {};
 
-/** The path of the .deb. It is built once. */
-export function buildDeb(): Promise<string> {
-  return (deb ??= run([`${CHECKOUT}/tools/package`, scratch("deb")]));
+/** The path of a package. Each is built once. */
+export function buildPackage(kind: keyof typeof built): Promise<string> {
+  return (built[kind] ??= run([`${CHECKOUT}/tools/package`, scratch(kind), kind]));
 }
 
 /** A copy of the sources as a fresh clone has them, with nothing built. */

@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import { dirname, join } from "node:path";
 import type { Host } from "./host.js";
 import type { Ini } from "./ini.js";
-import { buildDeb } from "./packages.js";
+import { buildPackage } from "./packages.js";
 import { CACHE, LOGS, RELEASE, scratch } from "./place.js";
 import { attempt, type Outcome, run, sh, words } from "./run.js";
 import { waitFor } from "./wait.js";
@@ -31,7 +31,7 @@ export class Systemd {
    */
   static async boot(host: Host, { install = true } = {}): Promise<Systemd> {
     const systemd = new Systemd(host);
-    await Promise.all([systemd.start(), install && buildDeb()]);
+    await Promise.all([systemd.start(), install && buildPackage("deb")]);
     systemd.configure({});
     systemd.write("/etc/systemd/system/neutron-openvswitch-agent.service", PYTHON_UNIT);
     if (install) await systemd.install();
@@ -71,9 +71,9 @@ export class Systemd {
     this.write(NEUTRON_CONF, parts.map((path) => readFileSync(path, "utf8")).join("\n"));
   }
 
-  /** Installs or upgrades the .deb. Node.js is the machine's own, which dpkg does not know of. */
+  /** Installs or upgrades the .deb. One that brings no Node.js uses the machine's, which dpkg does not know of. */
   async install(): Promise<void> {
-    await this.run("dpkg --install --ignore-depends=nodejs", await buildDeb());
+    await this.run("dpkg --install --ignore-depends=nodejs", await buildPackage("deb"));
   }
 
   show(property: string, unit = "holdfast"): Promise<string> {

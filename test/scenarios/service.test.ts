@@ -164,6 +164,53 @@ describe("the service, from the .deb under a real systemd", () => {
     }
   });
 
+  describe("is checked in its own world, so check and restart refuse", () => {
+    async function expectRefusal(exitCode: number, message: RegExp, undo: string): Promise<void> {
+      const pid = await systemd.show("MainPID");
+      try {
+        for (const command of ["holdfast check", "holdfast restart"]) {
+          const outcome = await systemd.attempt(command);
+          expect(outcome.stdout + outcome.stderr, command).to.match(message);
+          expect(outcome.exitCode, command).to.equal(exitCode);
+        }
+      } finally {
+        await systemd.run("sh -ec", undo);
+      }
+      expect(await systemd.show("MainPID")).to.equal(pid);
+    }
+    const override = (command: string) => {
+      systemd.write(`${DROP_INS}/command.conf`, `[Service]\nExecStart=\nExecStart=${command}\n`);
+      return systemd.run("systemctl daemon-reload");
+    };
+    const NO_OVERRIDE = `rm -r ${DROP_INS}; systemctl daemon-reload`;
+
+    it("a neutron.conf that only the user neutron may read", async () => {
+      const file = "/etc/neutron/neutron.conf";
+      await systemd.run("sh -ec", `chown neutron ${file}; chmod 600 ${file}`);
+      await expectRefusal(2, /neutron\.conf: permission denied/, `chown root ${file}; chmod 660 ${file}`);
+    });
+
+    it("sockets that belong to another user", async () => {
+      const socket = "/run/openvswitch/br-int.mgmt";
+      await systemd.run(`chown 990:990 ${socket}`);
+      const message = /may not use \S+br-int\.mgmt: it belongs to 990:990 .* Run holdfast as user 990/;
+      await expectRefusal(1, message, `chown 0:0 ${socket}`);
+    });
+
+    it("a mistake in a file that only ExecStart names", async () => {
+      systemd.write("/etc/neutron/one more.ini", "[agent]\nextensions = qos,log\n");
+      await override(
+        `holdfast run --config-file /etc/neutron/neutron.conf \\\n  --config-file "/etc/neutron/one more.ini"`,
+      );
+      await expectRefusal(2, /one more\.ini:2: \[agent\] extensions: "log" asks/, NO_OVERRIDE);
+    });
+
+    it("a program that is gone", async () => {
+      await override("/opt/gone/holdfast run");
+      await expectRefusal(2, /holdfast\.service cannot run its program/, NO_OVERRIDE);
+    });
+  });
+
   it("stops for the Python agent's unit, and stops that unit in turn", async () => {
     systemd.write(
       `/etc/systemd/system/${PYTHON}.service.d/idle.conf`,
