@@ -1,6 +1,7 @@
-# Restarts holdfast one host at a time, and stops at the first host that refuses. See docs/runbooks/upgrade.md.
+# Restarts holdfast one host at a time, and stops at the first host that refuses.
+# With --check it changes nothing, and lists the hosts that would refuse. See docs/runbooks/upgrade.md.
 #
-#   ansible-playbook -i INVENTORY rolling-restart.yml [-e holdfast_deb=PACKAGE]
+#   ansible-playbook -i INVENTORY rolling-restart.yml [-e holdfast_deb=PACKAGE] [--check]
 - name: Restart holdfast across the fleet
   hosts: "{{ holdfast_hosts | default('holdfast') }}"
   become: true
@@ -8,29 +9,17 @@
   serial: "{{ holdfast_batch | default(1) }}"
   any_errors_fatal: true
   vars:
-    # The --config-file options of the unit, if it has any.
+    # Such as ["--timeout", "600"].
     holdfast_options: []
+    holdfast_command: "{{ ['holdfast', 'restart'] + holdfast_options }}"
 
   tasks:
-    - name: Install the package, which leaves the running agent alone
-      when: holdfast_deb is defined
-      block:
-        - name: Copy the package
-          ansible.builtin.copy:
-            src: "{{ holdfast_deb }}"
-            dest: /var/cache/apt/archives/holdfast.deb
-            mode: "0644"
+    - name: Install the package and restart
+      ansible.builtin.import_tasks: tasks/change-host.yml
 
-        - name: Install the package
-          ansible.builtin.command: apt-get install --yes --reinstall --allow-downgrades /var/cache/apt/archives/holdfast.deb
-          changed_when: true
-
-    - name: Restart, unless the agent could not come back into sync
-      ansible.builtin.command:
-        argv: "{{ ['holdfast', 'restart'] + holdfast_options }}"
-      register: holdfast_restart
-      changed_when: holdfast_restart.stdout.startswith('Restarted')
-
-    - name: Say what changed
-      ansible.builtin.debug:
-        var: holdfast_restart.stdout_lines
+- name: List the hosts that would refuse
+  hosts: "{{ holdfast_hosts | default('holdfast') }}"
+  gather_facts: false
+  tasks:
+    - name: List them
+      ansible.builtin.import_tasks: tasks/list-refusals.yml

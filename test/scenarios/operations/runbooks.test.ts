@@ -2,7 +2,7 @@ import { copyFileSync, readFileSync, symlinkSync, writeFileSync } from "node:fs"
 import { basename } from "node:path";
 import { expect } from "chai";
 import * as lab from "../../lab/index.js";
-import { buildDeb } from "../../lab/packages.js";
+import { buildPackage } from "../../lab/packages.js";
 import { Systemd } from "../../lab/systemd.js";
 
 const PYTHON = "neutron-openvswitch-agent";
@@ -25,9 +25,10 @@ describe("the runbooks, run as they are printed", () => {
 
   const follow = (node: Systemd, runbook: string, heading: string) =>
     node.run("sh -ec", `cd ${folder}\n${printed(runbook, heading)}`);
+  const programOf = async (node: Systemd) => node.run(`readlink /proc/${await node.show("MainPID", PYTHON)}/exe`);
   const pids = () => Promise.all([first, second].map((node) => node.show("MainPID")));
 
-  /** Node.js is the machine's own. apt learns of it from a package with no files. */
+  /** For a .deb that brings no Node.js. apt learns of the machine's from a package with no files. */
   async function boot(): Promise<Systemd> {
     const node = await Systemd.boot(await cloud.host(OPTIONS), { install: false });
     const control = `Package: nodejs\nVersion: ${process.versions.node}\nArchitecture: all\nMaintainer: lab\nDescription: lab\n`;
@@ -44,9 +45,22 @@ describe("the runbooks, run as they are printed", () => {
     await node.run("holdfast status --wait 90");
   }
 
+  /** Ansible's commands enter each host as a login would. */
+  function writeInventory(): void {
+    const lines = [first, second].map(({ host, enter }) => {
+      const shell = `${lab.scratch(host.name)}/login-sh`;
+      writeFileSync(shell, `#!/bin/sh\nexec ${enter.join(" ")} /bin/sh "$@"\n`, { mode: 0o755 });
+      return `${host.name} ansible_shell_executable=${shell} ansible_remote_tmp=${lab.scratch(`${host.name}/ansible`)}`;
+    });
+    const common = ["ansible_connection=local", "ansible_become=false", "ansible_python_interpreter=/usr/bin/python3"];
+    writeFileSync(`${folder}/inventory`, ["[holdfast]", ...lines, "[holdfast:vars]", ...common, ""].join("\n"));
+  }
+  const ansible = (script: string) =>
+    lab.attempt(["sh", "-ec", `cd ${folder}\n${script}`], { LC_ALL: "C.UTF-8", HOME: folder });
+
   before(async () => {
     folder = lab.scratch("operator");
-    const [deb] = await Promise.all([buildDeb(), boot().then((node) => (first = node))]);
+    const [deb] = await Promise.all([buildPackage("deb"), boot().then((node) => (first = node))]);
     second = await boot();
     copyFileSync(deb, `${folder}/${basename(deb)}`);
     symlinkSync(`${lab.CHECKOUT}/etc`, `${folder}/etc`);
@@ -58,6 +72,7 @@ describe("the runbooks, run as they are printed", () => {
     ]);
     await lab.waitFor("both agents' reports", async () => (await cloud.list("agents")).length === 2);
     const guest = ({ host }: Systemd) => host.guest(network, { groups: [group] });
+    writeInventory();
     pairs = [await Promise.all([guest(second), guest(first)])];
   });
 
@@ -66,7 +81,7 @@ describe("the runbooks, run as they are printed", () => {
     const tally = await lab.watch(pairs, async () => {
       const [cookies, pid] = [await host.cookies(), await first.show("MainPID", PYTHON)];
       const looked = await follow(first, "migrate", "Install and look");
-      expect(looked).to.contain("holdfast would run here.").and.contain("keep their local VLAN: 1 of 1");
+      expect(looked).to.contain("A take-over would go ahead.").and.contain("keep their local VLAN: 1 of 1");
       expect([await host.cookies(), await first.show("MainPID", PYTHON)]).to.deep.equal([cookies, pid]);
       expect((await first.attempt("holdfast restart")).stderr).to.contain("this host runs the Python agent");
 
@@ -77,36 +92,47 @@ describe("the runbooks, run as they are printed", () => {
 
       await follow(first, "migrate", "Roll back");
       expect((await host.flows("br-int")).filter((flow) => /\btable=1\d\d\b/.test(flow))).to.deep.equal([]);
-      expect([await first.show("ActiveState"), await first.show("ActiveState", PYTHON)]).to.deep.equal([
-        "inactive",
-        "active",
-      ]);
+      expect(await programOf(first)).to.contain("python");
     });
     lab.expectUndisturbed(tally);
+  });
+
+  // The second host refuses as long as it runs holdfast.service.
+  describe("the playbook that takes a fleet over", () => {
+    const PLAYBOOK = "ansible-playbook -i inventory etc/rolling-take-over.yml";
+    const refusing = () => `-e holdfast_hosts=${second.host.name},${first.host.name}`;
+
+    it("lists with --check the hosts that would refuse, and changes nothing", async () => {
+      const { exitCode, stdout } = await ansible(`${PLAYBOOK} ${refusing()} --check`);
+      expect([
+        exitCode,
+        stdout.match(/\w+ would refuse: .*is in use/g)?.map((line) => line.split(" ")[0]),
+      ]).to.deep.equal([2, [second.host.name]]);
+      expect(stdout).to.contain("A take-over would go ahead");
+      expect(await programOf(first)).to.contain("python");
+    });
+
+    it("stops if the canary fails", async () => {
+      const { exitCode, stdout } = await ansible(`${PLAYBOOK} ${refusing()} -e holdfast_batch=10`);
+      expect([exitCode, stdout.includes(first.host.name)]).to.deep.equal([2, false]);
+      expect(await programOf(first)).to.contain("python");
+    });
+
+    it("takes every host over, and no packet is lost", async () => {
+      const tally = await lab.watch(pairs, async () => {
+        await second.run("systemctl disable --now holdfast");
+        const { exitCode, stdout, stderr } = await ansible(printed("migrate", "A fleet"));
+        expect(exitCode, stdout + stderr).to.equal(0);
+      });
+      lab.expectUndisturbed(tally);
+      for (const node of [first, second]) expect(await programOf(node)).to.contain("node");
+    });
   });
 
   describe("with holdfast on every host", () => {
     beforeEach(() => Promise.all([first, second].map(runHoldfast)));
 
-    /** Ansible's commands enter each host as a login would. */
-    function writeInventory(): void {
-      const lines = [first, second].map(({ host, enter }) => {
-        const shell = `${lab.scratch(host.name)}/login-sh`;
-        writeFileSync(shell, `#!/bin/sh\nexec ${enter.join(" ")} /bin/sh "$@"\n`, { mode: 0o755 });
-        return `${host.name} ansible_shell_executable=${shell} ansible_remote_tmp=${lab.scratch(`${host.name}/ansible`)}`;
-      });
-      const common = [
-        "ansible_connection=local",
-        "ansible_become=false",
-        "ansible_python_interpreter=/usr/bin/python3",
-      ];
-      writeFileSync(`${folder}/inventory`, ["[holdfast]", ...lines, "[holdfast:vars]", ...common, ""].join("\n"));
-    }
-    const ansible = (script: string) =>
-      lab.attempt(["sh", "-ec", `cd ${folder}\n${script}`], { LC_ALL: "C.UTF-8", HOME: folder });
-
     it("upgrade a fleet, and no packet is lost", async () => {
-      writeInventory();
       const tally = await lab.watch(pairs, async () => {
         expect(await follow(first, "upgrade", "One host first")).to.match(/\d+ as before, 0 added, 0 removed/);
         const before = await pids();
@@ -118,12 +144,13 @@ describe("the runbooks, run as they are printed", () => {
     });
 
     it("stop the playbook at the first host that refuses", async () => {
-      writeInventory();
       const before = await pids();
       first.host.proxy.cut();
       const { exitCode, stdout } = await ansible("ansible-playbook -i inventory etc/rolling-restart.yml");
       expect(exitCode).to.equal(2);
       expect(stdout).to.contain("Refused, and nothing was touched: the check of the broker failed");
+      const dry = await ansible("ansible-playbook -i inventory etc/rolling-restart.yml --check");
+      expect(dry.stdout).to.contain(`${first.host.name} would refuse`).and.contain("holdfast.service would go ahead");
       expect(await pids()).to.deep.equal(before);
     });
 
