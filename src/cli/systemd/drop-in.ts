@@ -10,13 +10,17 @@ import { PACKAGE_FOLDER } from "../../util/version.js";
 import { checkAs, type Verdict } from "./answers.js";
 import { systemctl } from "./systemctl.js";
 import { runInTwin } from "./twin.js";
-import { commandOf, formatSettings, parseService, quote, quoteArgument, unquote } from "./unit-file.js";
+import { commandOf, formatSettings, parseService, quote, quoteArgument, unquote, type Setting } from "./unit-file.js";
 import { dropInOf, OWN_UNIT, type Unit } from "./units.js";
 
 /** Of holdfast.service's settings, those that the Python agent's unit has its own answer to. */
 const NOT_TAKEN = /^(ExecStart|SupplementaryGroups|LogsDirectory)/;
-const REACH_SOCKETS = ["CAP_DAC_OVERRIDE"];
-const USE_IPTABLES = ["CAP_NET_ADMIN", "CAP_NET_RAW"];
+const REACH_ANY_FILE: readonly Setting[] = [
+  ["CapabilityBoundingSet", "CAP_DAC_OVERRIDE"],
+  ["AmbientCapabilities", "CAP_DAC_OVERRIDE"],
+];
+/** The Python agent may have used either back end. */
+const SAVERS = ["iptables-save", "iptables-legacy-save", "iptables-nft-save"];
 
 type Found = NonNullable<Verdict["settings"]>;
 
@@ -48,13 +52,16 @@ async function ownsSockets(user: string, { ovsRunDirectory, bridges }: Found): P
 
 /** Chains that the hybrid driver has left need the same powers as the driver. */
 async function usesIptables({ firewall }: Found): Promise<boolean> {
-  if (firewall.driver.includes("hybrid")) return true;
-  const saved = await Promise.all(["iptables-save", "ip6tables-save"].map((name) => execa(name, { reject: false })));
+  if (firewall.driver === "iptables_hybrid") return true;
+  const saved = await Promise.all(SAVERS.map((name) => execa(name, { reject: false })));
   return saved.some(({ failed, stdout }) => !failed && /^:neutron-openvswi-/m.test(stdout));
 }
 
-function format(args: readonly string[], capabilities: readonly string[], logFile?: string): string {
-  const own = parseService(readFileSync(new URL(`systemd/${OWN_UNIT}`, PACKAGE_FOLDER), "utf8"));
+function shipped(name: string): Setting[] {
+  return parseService(readFileSync(new URL(`systemd/${name}`, PACKAGE_FOLDER), "utf8"));
+}
+
+function format(args: readonly string[], grants: readonly Setting[], logFile?: string): string {
   const logFolders = new Set(["/var/log/neutron", ...(logFile === undefined ? [] : [dirname(logFile)])]);
   return [
     `# Written by "holdfast take-over", which replaces this file. "holdfast hand-back" removes it.`,
@@ -66,10 +73,8 @@ function format(args: readonly string[], capabilities: readonly string[], logFil
     `ExecStart=${[quote(process.argv[1] ?? ""), "run", ...args].join(" ")}`,
     "ExecReload=",
     "RuntimeDirectory=",
-    ...formatSettings(own.filter(([key]) => !NOT_TAKEN.test(key))),
-    `CapabilityBoundingSet=${capabilities.join(" ")}`,
     "AmbientCapabilities=",
-    `AmbientCapabilities=${capabilities.join(" ")}`,
+    ...formatSettings([...shipped(OWN_UNIT).filter(([key]) => !NOT_TAKEN.test(key)), ...grants]),
     `ReadWritePaths=${Array.from(logFolders, (folder) => quote(`-${folder}`)).join(" ")}`,
     "",
   ].join("\n");
@@ -85,16 +90,19 @@ export interface Proposal {
 
 export async function propose(unit: Unit): Promise<Proposal> {
   const args = await pythonArguments(unit);
-  const proposal = (capabilities: readonly string[], logFile?: string): Proposal => {
-    const dropIn = format(args, capabilities, logFile);
+  const proposal = (grants: readonly Setting[], logFile?: string): Proposal => {
+    const dropIn = format(args, grants, logFile);
+    const capabilities = grants.flatMap(([key, value]) => (key === "AmbientCapabilities" ? value.split(" ") : []));
     return { dropIn, args, capabilities, unit: { ...unit, settings: [...unit.original, ...parseService(dropIn)] } };
   };
   // Only the unit's own environment can say what its files mean.
-  const draft = proposal(REACH_SOCKETS);
+  const draft = proposal(REACH_ANY_FILE);
   const { settings } = await checkAs(draft.unit, "--offline");
   if (!settings) return draft;
   const [owns, iptables] = await Promise.all([ownsSockets(unit.user, settings), usesIptables(settings)]);
-  return proposal([...(owns ? [] : REACH_SOCKETS), ...(iptables ? USE_IPTABLES : [])], settings.log.file);
+  // The legacy back end of iptables keeps its lock and its list of tables for root.
+  const grants = iptables ? [...REACH_ANY_FILE, ...shipped("hybrid.conf")] : owns ? [] : REACH_ANY_FILE;
+  return proposal(grants, settings.log.file);
 }
 
 export function readDropIn(unit: string): string | undefined {

@@ -3,7 +3,11 @@ import { join } from "node:path";
 import { expect } from "chai";
 import { inFolder, load, settingsOf } from "./files.js";
 
-const FIREWALL = "[securitygroup]\nfirewall_driver = openvswitch\n";
+const FIREWALL = "[securitygroup]\nfirewall_driver = iptables_hybrid\n";
+const CLASS_PATH = FIREWALL.replace(
+  "iptables_hybrid",
+  "neutron.agent.linux.iptables_firewall.OVSHybridIptablesFirewallDriver",
+);
 const URL = "rabbit://neutron:secret@192.0.2.1:5672,neutron:secret@192.0.2.2:5672,neutron:secret@192.0.2.3:5672/";
 const TUNNELS = "[ovs]\nlocal_ip = 192.0.2.9\nbridge_mappings = physnet1:br-ex\n[agent]\ntunnel_types = vxlan\n";
 const ROOTWRAP = "root_helper = sudo neutron-rootwrap /etc/neutron/rootwrap.conf";
@@ -25,7 +29,7 @@ const DEFAULTS: Record<string, string[]> = {
     ),
     ini("[agent] l2_population = true; arp_responder = true", "[ovs] datapath_type = system; ovsdb_timeout = 10"),
     ini("[ovs] ovsdb_connection = tcp:127.0.0.1:6640"),
-    FIREWALL,
+    CLASS_PATH,
   ],
   "OpenStack-Ansible": [
     ini(
@@ -90,7 +94,7 @@ describe("the deployers' files", () => {
           "[oslo_messaging_rabbit] rabbit_ha_queues = false; amqp_durable_queues = true; rabbit_quorum_queues = true",
           "[oslo_messaging_rabbit] rabbit_transient_quorum_queue = true; use_queue_manager = true",
         ),
-        TUNNELS + FIREWALL + ini("[agent] l2_population = True; arp_responder = True"),
+        TUNNELS + CLASS_PATH + ini("[agent] l2_population = True; arp_responder = True"),
         ini("[agent] extensions ="),
       ]),
     ).lines;
