@@ -188,6 +188,12 @@ describe("take-over and hand-back, of a unit that runs as neutron", () => {
     expect(await status()).to.deep.include({ changedFiles: [], pid: Number(await pid()) });
   });
 
+  it("gives no capability to a user that owns the switch's sockets", async () => {
+    await node.run("sh -ec", "chown neutron /run/openvswitch/*.mgmt /run/openvswitch/ovs-vswitchd.*.ctl");
+    await undisturbed(() => node.run("holdfast take-over"));
+    expect(await capabilities()).to.equal(0);
+  });
+
   it("gives the powers for iptables only where the hybrid driver has left chains", async () => {
     await node.run("iptables --new-chain neutron-openvswi-local");
     await undisturbed(() => node.run("holdfast take-over"));
