@@ -15,6 +15,7 @@ Provides: bundled(nodejs) = %{node_version}
 # By file, because the packages of Open vSwitch have their version in their name on some systems.
 Requires: /usr/bin/ovs-ofctl /usr/bin/setpriv /usr/bin/logger /usr/bin/kill
 Requires(post): /usr/bin/getent /usr/sbin/groupadd
+Recommends: iproute iputils
 Suggests: logrotate
 
 %description

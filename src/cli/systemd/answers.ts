@@ -26,6 +26,8 @@ const checkReport = z.object({
       log: z.object({ file: text.optional() }),
       firewall: z.object({ driver: text }),
       tunnels: z.unknown().optional(),
+      sharedDevices: z.unknown().optional(),
+      packetLog: z.object({ file: text.optional() }).optional(),
       bridges: z.object({
         integration: text,
         tunnel: text,
@@ -40,7 +42,9 @@ const vlan = z.number().nullable();
 const plan: z.ZodType<Plan> = z.object({
   found: z.enum(["holdfast", "other", "none"]),
   hold: text.nullable(),
-  bridges: z.array(z.object({ name: text, kept: z.number(), add: z.array(text), remove: z.array(text) })),
+  bridges: z.array(
+    z.object({ name: text, kept: z.number(), add: z.array(text), remove: z.array(text), handAdded: z.array(text) }),
+  ),
   ports: z.array(
     z.object({
       id: text,

@@ -15,10 +15,11 @@ import { dropInOf, OWN_UNIT, type Unit } from "./units.js";
 
 /** Of holdfast.service's settings, those that the Python agent's unit has its own answer to. */
 const NOT_TAKEN = /^(ExecStart|SupplementaryGroups|LogsDirectory)/;
-const REACH_ANY_FILE: readonly Setting[] = [
-  ["CapabilityBoundingSet", "CAP_DAC_OVERRIDE"],
-  ["AmbientCapabilities", "CAP_DAC_OVERRIDE"],
+const capability = (name: string): Setting[] => [
+  ["CapabilityBoundingSet", name],
+  ["AmbientCapabilities", name],
 ];
+const REACH_ANY_FILE = capability("CAP_DAC_OVERRIDE");
 /** The Python agent may have used either back end. */
 const SAVERS = ["iptables-save", "iptables-legacy-save", "iptables-nft-save"];
 
@@ -61,8 +62,8 @@ function shipped(name: string): Setting[] {
   return parseService(readFileSync(new URL(`systemd/${name}`, PACKAGE_FOLDER), "utf8"));
 }
 
-function format(args: readonly string[], grants: readonly Setting[], logFile?: string): string {
-  const logFolders = new Set(["/var/log/neutron", ...(logFile === undefined ? [] : [dirname(logFile)])]);
+function format(args: readonly string[], grants: readonly Setting[], logFiles: readonly string[]): string {
+  const logFolders = new Set(["/var/log/neutron", ...logFiles.map((file) => dirname(file))]);
   return [
     `# Written by "holdfast take-over", which replaces this file. "holdfast hand-back" removes it.`,
     "[Unit]",
@@ -90,8 +91,8 @@ export interface Proposal {
 
 export async function propose(unit: Unit): Promise<Proposal> {
   const args = await pythonArguments(unit);
-  const proposal = (grants: readonly Setting[], logFile?: string): Proposal => {
-    const dropIn = format(args, grants, logFile);
+  const proposal = (grants: readonly Setting[], logFiles: readonly string[] = []): Proposal => {
+    const dropIn = format(args, grants, logFiles);
     const capabilities = grants.flatMap(([key, value]) => (key === "AmbientCapabilities" ? value.split(" ") : []));
     return { dropIn, args, capabilities, unit: { ...unit, settings: [...unit.original, ...parseService(dropIn)] } };
   };
@@ -102,7 +103,9 @@ export async function propose(unit: Unit): Promise<Proposal> {
   const [owns, iptables] = await Promise.all([ownsSockets(unit.user, settings), usesIptables(settings)]);
   // The legacy back end of iptables keeps its lock and its list of tables for root.
   const grants = iptables ? [...REACH_ANY_FILE, ...shipped("hybrid.conf")] : owns ? [] : REACH_ANY_FILE;
-  return proposal(grants, settings.log.file);
+  // The fdb extension writes to the NICs' forwarding tables.
+  const forNics = settings.sharedDevices === undefined || iptables ? [] : capability("CAP_NET_ADMIN");
+  return proposal([...grants, ...forNics], [settings.log.file ?? [], settings.packetLog?.file ?? []].flat());
 }
 
 export function readDropIn(unit: string): string | undefined {

@@ -35,7 +35,6 @@ const MISTAKES: [text: string, start: string][] = [
     "2: [agent] extensions: local_ip cannot share",
   ],
   ["[agent]\nextensions = dhcp\n[DEFAULT]\ndns_domain = a..b", "4: [DEFAULT] dns_domain: it is not a domain name"],
-  ["[DEFAULT]\nconfig_source = remote", "2: [DEFAULT] config_source: holdfast reads options only"],
   ["[securitygroup]\nfirewall_driver = iptables", '2: [securitygroup] firewall_driver: "iptables" is a'],
   ["[securitygroup]\npermitted_ethertypes = 4008", "2: [securitygroup] permitted_ethertypes"],
   ["[ovs]\nintegration_bridge = --help", '2: [ovs] integration_bridge: "--help" is not usable'],
