@@ -220,6 +220,8 @@ describe("a host with the hybrid firewall", () => {
     const direct = await boot();
     expect(direct.onSwitch).to.equal(direct.device);
     expect(await hearsClosedBroadcast(direct)).to.equal(true);
+    const reply = await json<Trace>("trace", direct.id, "--to", near.ip, "--udp", `${lab.OPEN_PORT}`, "--reply");
+    expect(reply.verdict, reply.reason).to.equal("allowed");
     here.configure({ holdfast: { filter_multicast: true } });
     lab.expectUndisturbed(await lab.watch([...pairs, [direct, near], [near, direct]], startHoldfast));
     expect([await hearsClosedBroadcast(direct), await hearsClosedBroadcast(near)]).to.deep.equal([false, false]);

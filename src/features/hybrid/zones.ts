@@ -5,8 +5,8 @@ import type { PortConfig } from "../../model/host.js";
 import type { RowChange } from "../../model/switch.js";
 import type { Uuid } from "../../model/values.js";
 import { guardOf, type Vif } from "../../model/vif.js";
-import { commit, CT_CLEAR, resubmit, track } from "../../ovs/openflow/actions.js";
-import { FAMILIES, flowsFor, ipMatch, type Flow } from "../../ovs/openflow/flow.js";
+import { commit, resubmit, track } from "../../ovs/openflow/actions.js";
+import { FAMILIES, flowsFor, ipMatch, type Flow, type Match } from "../../ovs/openflow/flow.js";
 import { flowSet, portOwner, sharedOwner, type FlowSet } from "../../pipeline/flow-set.js";
 import { Int, Reg } from "../../pipeline/tables.js";
 
@@ -50,16 +50,15 @@ function compileCommit(bridge: string): Flow[] {
 function compileZone(bridge: string, ofport: number, zone: number): Flow[] {
   const flow = flowsFor(bridge, "track connections in the port's own zone");
   const leave = resubmit(Int.commit);
-  return [
-    ...FAMILIES.flatMap((family) => {
-      const match = { [Reg.port]: ofport, ...ipMatch(family) };
-      return [
-        flow(Int.egress, 30, match, [track(zone, Int.egressTracked)]),
-        flow(Int.ingress, 30, match, [leave, track(zone, Int.ingressTracked)]),
-      ];
-    }),
-    flow(Int.ingress, 25, { in_port: ofport, ct_state: ["+trk"] }, [leave, CT_CLEAR, resubmit(Int.ingress)]),
-  ];
+  return FAMILIES.flatMap((family) => {
+    const match = { [Reg.port]: ofport, ...ipMatch(family) };
+    const fromPort: Match = { in_port: ofport, ct_state: ["+trk"], ...ipMatch(family) };
+    return [
+      flow(Int.egress, 30, match, [track(zone, Int.egressTracked)]),
+      flow(Int.ingress, 30, match, [leave, track(zone, Int.ingressTracked)]),
+      flow(Int.ingress, 25, fromPort, [leave, track(Reg.localVlan, Int.ingressTracked)]),
+    ];
+  });
 }
 
 export function zoneFlowSets(
