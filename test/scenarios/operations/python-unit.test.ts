@@ -13,6 +13,7 @@ const ARGUMENTS = `--config-file=/etc/neutron/neutron.conf --config-file=${ML2_C
 /** Only this file turns security groups on, and holdfast would not read it unasked. */
 const FIREWALL = "[securitygroup]\nfirewall_driver = openvswitch\n";
 const CAP_DAC_OVERRIDE = 0x2;
+const CAP_NET_ADMIN = 0x1000;
 const CAP_NET_ADMIN_AND_RAW = 0x3000;
 
 /** As on Debian and Ubuntu, where a script works out the arguments. */
@@ -192,6 +193,15 @@ describe("take-over and hand-back, of a unit that runs as neutron", () => {
     await node.run("sh -ec", "chown neutron /run/openvswitch/*.mgmt /run/openvswitch/ovs-vswitchd.*.ctl");
     await undisturbed(() => node.run("holdfast take-over"));
     expect(await capabilities()).to.equal(0);
+  });
+
+  it("gives CAP_NET_ADMIN for the fdb extension", async () => {
+    const fdb = "[agent]\nextensions = fdb\n[FDB]\nshared_physical_device_mappings = physnet1:eth0\n";
+    node.write(ML2_CONF, FIREWALL + fdb);
+    await undisturbed(() => node.run("holdfast take-over"));
+    expect(await capabilities()).to.equal(CAP_NET_ADMIN);
+    const { mac } = pairs[0]![0] as lab.Guest;
+    await lab.waitFor("the guest's entry", async () => (await host.run("bridge fdb show dev eth0")).includes(mac));
   });
 
   it("gives the powers for iptables only where the hybrid driver has left chains", async () => {
