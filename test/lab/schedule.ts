@@ -34,7 +34,7 @@ const SECONDS: Record<string, number> = {
   "tunnel-peers": 80,
   neutron: 20,
   host: 110,
-  hybrid: 130,
+  hybrid: 170,
   "hybrid-differential": 90,
   qos: 90,
   "extensions/extensions": 190,

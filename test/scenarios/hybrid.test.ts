@@ -86,7 +86,7 @@ describe("a host with the hybrid firewall", () => {
   });
 
   it("is refused without CAP_NET_ADMIN under either driver, before anything is written", async () => {
-    await here.agent.stop();
+    await here.agent.kill();
     const [flows, good] = [await here.allFlows(), here.config];
     for (const firewall_driver of [CLASS_PATH, "openvswitch"]) {
       here.configure({ securitygroup: { firewall_driver } });

@@ -111,7 +111,7 @@ describe("the deployers' files", () => {
   });
 
   it("are refused for the one extension that holdfast lacks", () => {
-    expect(load("[agent]\nextensions = qos, fdb\n").lines[0]).to.match(/^error .*extensions: "fdb" asks/);
+    expect(load("[agent]\nextensions = qos, taas\n").lines[0]).to.match(/^error .*extensions: "taas" asks/);
   });
 
   it("name a facility of syslog as oslo.log does, which is checked only if it is used", () => {
