@@ -118,6 +118,7 @@ describe("the link to neutron-server, and the resource cache", () => {
       adminUp: true,
       status: "DOWN",
       deviceOwner: "compute:nova",
+      projectId: port.project_id,
       fixedIps: [{ subnetId: network.subnets[0]!.id, ip: port.fixed_ips[0]!.ip_address }],
       addressPairs: [{ mac: "fa:16:3e:00:00:01", cidr: "10.9.9.0/24" }],
       portSecurity: true,

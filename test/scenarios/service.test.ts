@@ -198,11 +198,11 @@ describe("the service, from the .deb under a real systemd", () => {
     });
 
     it("a mistake in a file that only ExecStart names", async () => {
-      systemd.write("/etc/neutron/one more.ini", "[agent]\nextensions = qos,log\n");
+      systemd.write("/etc/neutron/one more.ini", "[agent]\nextensions = qos,taas\n");
       await override(
         `holdfast run --config-file /etc/neutron/neutron.conf \\\n  --config-file "/etc/neutron/one more.ini"`,
       );
-      await expectRefusal(2, /one more\.ini:2: \[agent\] extensions: "log" asks/, NO_OVERRIDE);
+      await expectRefusal(2, /one more\.ini:2: \[agent\] extensions: "taas" asks/, NO_OVERRIDE);
     });
 
     it("a program that is gone", async () => {

@@ -91,10 +91,10 @@ describe("take-over and hand-back, of a unit that runs as neutron", () => {
 
   it("refuses a mistake in a file that only the unit names, and a unit that hides the agent", async () => {
     const before = await pid();
-    node.write(ML2_CONF, `${FIREWALL}[agent]\nextensions = qos,log\n`);
+    node.write(ML2_CONF, `${FIREWALL}[agent]\nextensions = qos,taas\n`);
     const mistake = await node.attempt("holdfast take-over");
     node.write(ML2_CONF, FIREWALL);
-    expect(mistake.stderr).to.match(/ml2_conf\.ini:4: \[agent\] extensions: "log"[^]*nothing was touched/);
+    expect(mistake.stderr).to.match(/ml2_conf\.ini:4: \[agent\] extensions: "taas"[^]*nothing was touched/);
 
     node.write("/etc/systemd/system/boxed.service", "[Service]\nExecStart=/usr/bin/podman start agent\n");
     const hidden = await node.attempt("holdfast take-over --unit boxed");
