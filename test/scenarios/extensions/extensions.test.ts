@@ -83,7 +83,12 @@ describe("the extensions", () => {
   });
 
   it("are handed back to the Python agent", async () => {
-    await stage.host.restartAgent({ agent: "python" });
+    const { host, server, localIp } = stage;
+    await host.restartAgent({ agent: "python" });
+    // At any start, that agent forgets the associations of the first port that it wires on each network.
+    const path = `local_ips/${localIp.id}/port_associations`;
+    await lab.cloud.delete(path, server);
+    await lab.cloud.create(path, { fixed_port_id: server.id, fixed_ip: server.ip });
     await waitServing();
   });
 
