@@ -168,7 +168,7 @@ export class Reconciler {
     await dataplane.compile(compileHost(host, perPort).concat(...wanted.map(({ flows = [] }) => flows)));
     this.learnedMacs.forgetArrivals(dirty);
     await dataplane.cleanVlans(this.networks.newVlans);
-    if (!(await this.installFlows(host, adopted))) return;
+    if (!(await this.installFlows(host, adopted, wanted))) return;
     await setup.secureBridges();
     await Promise.all(Array.from(dataplane.bridges.values(), (bridge) => bridge.confirmEntry()));
     for (const manager of managers) manager.afterFlows?.();
@@ -192,7 +192,7 @@ export class Reconciler {
   }
 
   /** Tries again without each owner whose flow the switch refuses. Returns false if the first write is held. */
-  private async installFlows(host: Host, adopted: AdoptedState): Promise<boolean> {
+  private async installFlows(host: Host, adopted: AdoptedState, wanted: readonly Contribution[]): Promise<boolean> {
     const { dataplane, ports, wake } = this.parts;
     const lacksUplink = (port: PortState): boolean =>
       this.quarantinedFor(port).some(({ neededBy: by }) => typeof by === "object" && "isUplink" in by && by.isUplink);
@@ -203,7 +203,11 @@ export class Reconciler {
       // The swap takes its predecessor's flows from a blocked port, so its mark must go.
       for (const port of ports.all)
         if (port.state.flowBlocker && !port.state.committed) ports.send(port, { kind: "flows-lost" });
-      if (adopted.pipeline === "other") await this.learnedMacs.adopt(host);
+      if (adopted.pipeline === "other")
+        await this.learnedMacs.adopt(
+          host,
+          wanted.flatMap(({ inheritance }) => inheritance ?? []),
+        );
       if (await dataplane.install()) return true;
       wake();
     }

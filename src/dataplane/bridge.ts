@@ -167,7 +167,7 @@ export class Bridge {
     this.learnedEdits = [];
   }
 
-  /** For a bridge with no flows, which cannot wait for the rest. */
+  /** For flows that cannot wait for the swap, which removes them. */
   async installAlone(flows: readonly Flow[]): Promise<void> {
     const lines = flows.map((flow) => `add ${flowText(flow, this.cookie)}`);
     await this.environment.sw.ofctl.bundle(this.name, lines);

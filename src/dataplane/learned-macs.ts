@@ -2,6 +2,7 @@
 import { hasDevice, isFiltered, type Host, type LocalNetwork, type Role, type PortConfig } from "../model/host.js";
 import { parseMac, type Mac } from "../model/values.js";
 import { learnedLocation } from "../ovs/openflow/actions.js";
+import type { Inheritance } from "../pipeline/contribution.js";
 import { macQuota } from "../pipeline/learning.js";
 import { pairMacsOf } from "../pipeline/pair-macs.js";
 import { innerOfport, patchFor } from "../pipeline/patches.js";
@@ -53,8 +54,12 @@ export class LearnedMacs {
   ) {}
 
   /** The Python agent leaves learning to NORMAL. A MAC that has moved keeps its place, if this goes with the swap. */
-  async adopt(host: Host): Promise<void> {
+  async adopt(host: Host, inheritances: readonly Inheritance[]): Promise<void> {
     if (this.adopted) return;
+    for (const { learners, read } of inheritances) {
+      await this.bridge.installAlone(learners);
+      this.bridge.addLearned(await read());
+    }
     const sightings = parseSightings(await this.vswitchd.call("fdb/show", this.bridge.name));
     this.adopted = true;
     sightings.sort((a, b) => a.age - b.age);

@@ -1,6 +1,7 @@
 import type { Meter } from "../model/meter.js";
 import { type RowChange, type SwitchView, findPortRow } from "../model/switch.js";
 import type { Uuid } from "../model/values.js";
+import type { Flow } from "../ovs/openflow/flow.js";
 import type { FlowSet } from "./flow-set.js";
 
 /** One owner's changes to OVSDB, which are made together or not at all. */
@@ -13,11 +14,21 @@ export interface Write {
   readonly retires?: { readonly bridge: string; readonly ofport: number | undefined };
 }
 
+/** Carries over what the Python agent's flows on br-int have learned. They go on learning until the swap sweeps them. */
+export interface Inheritance {
+  /** These join that agent's flows before the swap, and learn the same things in holdfast's tables. */
+  readonly learners: readonly Flow[];
+  /** Reads what was learned before the learners were there. The swap adds these, as if the switch had learned them. */
+  readonly read: () => Promise<string[]>;
+}
+
 /** What a feature wants the switch to have. The dataplane writes it, in this order. */
 export interface Contribution {
   /** Rows that flows depend on, or that a port is not ready without. ovs-vswitchd applies them before the flows. */
   readonly earlyRows?: readonly Write[];
   readonly meters?: ReadonlyMap<number, Meter>;
+  /** Used only at a take-over. */
+  readonly inheritance?: Inheritance;
   readonly flows?: readonly FlowSet[];
   readonly lateRows?: readonly Write[];
   /** The local VLANs whose flood lists are still missing. Their ports are not ready. */

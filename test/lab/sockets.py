@@ -3,11 +3,13 @@
 Orders come on standard input and events leave on standard output, one JSON object a line.
 """
 import ctypes
+import functools
 import json
 import os
 import selectors
 import socket
 import struct
+import threading
 
 CLONE_NEWNET, ETH_P_ALL, SOL_PACKET, PACKET_AUXDATA, VLAN_VALID = 0x40000000, 3, 263, 8, 0x10
 libc = ctypes.CDLL(None, use_errno=True)
@@ -53,10 +55,17 @@ def on_frame(key, sock):
         emit(key, "data", data=frame.hex())
 
 
-def echo_datagram(key, sock):
+def echo_datagram(seconds, key, sock):
     data, extra, _, peer = sock.recvmsg(65536, 64)
     if data.startswith(b"!"):
         emit(key, "data", data=data.hex())
+    if seconds:
+        threading.Timer(seconds, answer, (sock, data, extra, peer)).start()
+    else:
+        answer(sock, data, extra, peer)
+
+
+def answer(sock, data, extra, peer):
     try:
         sock.sendmsg([data], extra, 0, peer)  # From the address that was asked.
     except OSError:
@@ -82,7 +91,7 @@ def accept(key, sock):
     watch(key, sock.accept()[0], echo_stream)
 
 
-def open_socket(key, namespace, kind, address="", port=0, sourceAddress="", sourcePort=0, device=""):
+def open_socket(key, namespace, kind, address="", port=0, sourceAddress="", sourcePort=0, device="", seconds=0):
     with open(f"/run/netns/{namespace}" if namespace else "/proc/1/ns/net") as target:
         if libc.setns(target.fileno(), CLONE_NEWNET):
             raise OSError(ctypes.get_errno(), f"cannot enter {namespace}")
@@ -92,7 +101,8 @@ def open_socket(key, namespace, kind, address="", port=0, sourceAddress="", sour
         watch(key, sock, on_frame)
         sock.bind((device, ETH_P_ALL))
     elif kind == "echo":
-        for style, handler in ((socket.SOCK_DGRAM, echo_datagram), (socket.SOCK_STREAM, accept)):
+        on_datagram = functools.partial(echo_datagram, seconds)
+        for style, handler in ((socket.SOCK_DGRAM, on_datagram), (socket.SOCK_STREAM, accept)):
             sock = socket.socket(socket.AF_INET6, style)
             watch(key, sock, handler)
             sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)

@@ -5,8 +5,8 @@ import type { Writable } from "node:stream";
 
 export type SocketSpec = { namespace: string } & (
   | { kind: "udp" | "tcp"; address: string; port: number; sourceAddress?: string; sourcePort?: number }
-  /** UDP and TCP. It reports the datagrams that start with "!". */
-  | { kind: "echo"; port: number }
+  /** UDP and TCP. It reports the datagrams that start with "!", and answers each datagram after `seconds`. */
+  | { kind: "echo"; port: number; seconds?: number }
   | { kind: "frames"; device: string }
 );
 

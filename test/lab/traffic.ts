@@ -39,10 +39,16 @@ function aim(source: Source, target: Target, { port = OPEN_PORT, sourceAddress, 
   };
 }
 
-/** Echoes UDP and TCP, over IPv4 and IPv6. Returns a function that stops it. */
-export async function serveEcho(where: Source, ports = [OPEN_PORT, CLOSED_PORT]): Promise<() => Promise<unknown>> {
+/** Echoes UDP and TCP, over IPv4 and IPv6. A datagram's echo waits for `seconds`. Returns a function that stops it. */
+export async function serveEcho(
+  where: Source,
+  ports = [OPEN_PORT, CLOSED_PORT],
+  seconds = 0,
+): Promise<() => Promise<unknown>> {
   const onData = (data: Buffer): void => arrivals.get(data.toString())?.();
-  const servers = ports.map((port) => new RemoteSocket({ namespace: where.name, kind: "echo", port }, { onData }));
+  const servers = ports.map(
+    (port) => new RemoteSocket({ namespace: where.name, kind: "echo", port, seconds }, { onData }),
+  );
   const stop = () => Promise.all(servers.map((server) => server.close()));
   onTidy(stop);
   await Promise.all(servers.map((server) => server.opened));

@@ -2,18 +2,22 @@
 // its client speaks. So they are carried over, or an answer would leave with the port's own address.
 import type { FoundSwitch } from "../../dataplane/adoption.js";
 import { hostCidr, parseIp, parseMac, parseNumber, type Ip, type Mac } from "../../model/values.js";
-import { set } from "../../ovs/openflow/actions.js";
+import { learnedReply, resubmit, setFlag } from "../../ovs/openflow/actions.js";
 import type { DumpedFlow } from "../../ovs/openflow/dump.js";
-import { addressMatch, flowsFor, Protocol, type Flow, type Match } from "../../ovs/openflow/flow.js";
-import { Int } from "../../pipeline/tables.js";
+import { addressMatch, flagMatch, flowsFor, Protocol, type Flow, type Match } from "../../ovs/openflow/flow.js";
+import type { Inheritance } from "../../pipeline/contribution.js";
+import { Flag, Int, OVERRIDE, Reg } from "../../pipeline/tables.js";
 import type { Translation } from "./associations.js";
+import { learnConversations, PROTOCOLS } from "./flows.js";
 
-/** Without and with its openvswitch firewall. */
-const TABLES = [31, 94];
+/** Where the Python agent translates. */
+const ITS_TABLE = { id: 31, name: "python-local-ip" };
+/** Where it learns, without and with its openvswitch firewall. */
+const TABLES = [ITS_TABLE.id, 94];
 const PRIORITY = 20;
 const LOADS_SOURCE = /set_field:([\d.]+)->ip_src|load:(0x[0-9a-f]+)->NXM_OF_IP_SRC/;
 
-export interface Conversation {
+interface Conversation {
   /** Of the associated port. The flow's own local VLAN has only four bits. */
   readonly mac: Mac;
   readonly address: Ip;
@@ -29,7 +33,7 @@ function loadedSource(actions: string): Ip | undefined {
 
 function conversationOf({ priority, match, actions }: DumpedFlow): Conversation | undefined {
   const text = (field: string): string => match.get(field) ?? "";
-  const protocol = (["icmp", "tcp", "udp"] as const).find((name) => match.has(name));
+  const protocol = PROTOCOLS.find((name) => match.has(name));
   const [mac, address] = [parseMac(text("dl_src")), loadedSource(actions)];
   const [from, to] = [parseIp(text("nw_src")), parseIp(text("nw_dst"))];
   if (priority !== PRIORITY || !protocol || !mac || !address || !from || !to) return undefined;
@@ -38,16 +42,35 @@ function conversationOf({ priority, match, actions }: DumpedFlow): Conversation 
   return { mac, address, match: { ...ends, nw_proto: Protocol[protocol], ...ports } };
 }
 
-export async function readConversations(table: FoundSwitch["table"]): Promise<Conversation[]> {
+async function readConversations(table: FoundSwitch["table"], translations: readonly Translation[]): Promise<string[]> {
   const flows = await Promise.all(TABLES.map((id) => table(id)));
-  return flows.flat().flatMap((flow) => conversationOf(flow) ?? []);
+  return flows.flat().flatMap((flow) => {
+    const found = conversationOf(flow);
+    const own = translations.find(({ mac, address }) => mac === found?.mac && address === found.address);
+    if (!found || !own) return [];
+    return learnedReply(
+      Int.localIpReplies,
+      own.localVlan,
+      { [Reg.localVlan]: own.localVlan, ...found.match },
+      own.address,
+    );
+  });
 }
 
-export function compileAdopted(bridge: string, translations: Translation[], conversation: Conversation): Flow[] {
-  const flow = flowsFor(bridge, "a conversation with the local IP that began under the Python agent");
-  return translations
-    .filter(({ mac, address }) => mac === conversation.mac && address === conversation.address)
-    .map(({ ofport, address }) =>
-      flow(Int.localIpReplies, 5, { in_port: ofport, ...conversation.match }, [set("ip_src", address)]),
-    );
+/** Without these, the answer to a question that came between the reading and the swap would be lost. */
+function compileLearners(bridge: string, translation: Translation): Flow[] {
+  const flow = flowsFor(bridge, "learn a conversation that the Python agent's flows translate");
+  const goOn = [setFlag(Flag.localIpTried), resubmit(ITS_TABLE)];
+  return learnConversations(translation).map(({ request, learn }) =>
+    flow(ITS_TABLE, OVERRIDE, { ...request, ...flagMatch(Flag.localIpTried, false) }, [learn, ...goOn]),
+  );
+}
+
+export function inheritanceOf(
+  bridge: string,
+  table: FoundSwitch["table"],
+  translations: readonly Translation[],
+): Inheritance {
+  const learners = translations.flatMap((translation) => compileLearners(bridge, translation));
+  return { learners, read: () => readConversations(table, translations) };
 }

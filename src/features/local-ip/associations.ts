@@ -34,6 +34,7 @@ export const ASSOCIATIONS: ReplicaSpec<Association> = {
 
 /** One local IP in one network of this host. */
 export interface Translation extends Association {
+  readonly localVlan: number;
   readonly mac: Mac;
   readonly ofport: number;
   /** The ofports that still reach the address's true owner: that owner, and each port that stands in for it. */
@@ -60,7 +61,13 @@ export const translationsIn = remembered((network: LocalNetwork, all: readonly A
       if (familyOf(address) !== 4 || familyOf(fixedIp) !== 4 || address === fixedIp || !has(port, fixedIp)) continue;
       if (!translations.has(address)) {
         const exempt = ports.filter((other) => has(other, address)).map(({ ofport }) => ofport);
-        translations.set(address, { ...association, mac: port.mac, ofport: port.ofport, exempt });
+        translations.set(address, {
+          ...association,
+          localVlan: network.localVlan,
+          mac: port.mac,
+          ofport: port.ofport,
+          exempt,
+        });
       }
       translations.get(address)?.exempt.push(port.ofport);
     }

@@ -2,7 +2,7 @@
 import { hasDevice, type LocalNetwork } from "../../model/host.js";
 import { hostCidr } from "../../model/values.js";
 import { BACK_TO_SENDER, CT_CLEAR, resubmit, set, setFlag, TURN_ARP_AROUND } from "../../ovs/openflow/actions.js";
-import { commitNat, learnReply, readPorts, trackNat } from "../../ovs/openflow/actions.js";
+import { commitNat, learnReply, readPorts, trackNat, type Action } from "../../ovs/openflow/actions.js";
 import { addressMatch, EtherType, flagMatch, flowsFor, Protocol } from "../../ovs/openflow/flow.js";
 import type { Flow, Match } from "../../ovs/openflow/flow.js";
 import { flowSet, networkOwner, type FlowSet } from "../../pipeline/flow-set.js";
@@ -11,9 +11,10 @@ import type { Translation } from "./associations.js";
 
 const ARP: Match = { dl_type: EtherType.arp };
 const [ARP_REQUEST, ARP_REPLY] = [1, 2];
-const PROTOCOLS = ["icmp", "tcp", "udp"] as const;
+export const PROTOCOLS = ["icmp", "tcp", "udp"] as const;
 /** Of one network, so that its guests cannot fill the switch with learned flows. */
 const MOST_CONVERSATIONS = 10_000;
+const UNTRANSLATED = flagMatch(Flag.localIpAnswered, false);
 const TRANSLATE = "send the local IP's packets to its port";
 const ANSWER = "make an answer come from the local IP";
 
@@ -40,21 +41,32 @@ function compileArp(bridge: string, lan: Match, { address, fixedIp, mac }: Trans
   ];
 }
 
-/** Both ports' filters see the port's own address, as under the Python agent. */
-function compileStaticNat(bridge: string, localVlan: number, { address, fixedIp, mac, ofport }: Translation): Flow[] {
-  const lan = { [Reg.localVlan]: localVlan };
+/** For each protocol: the packets to the local IP, and the action that learns their answers. */
+export function learnConversations({
+  localVlan,
+  address,
+  fixedIp,
+}: Translation): { protocol: (typeof PROTOCOLS)[number]; request: Match; learn: Action }[] {
   const quota = { account: localVlan, limit: MOST_CONVERSATIONS };
-  const unseen = flagMatch(Flag.localIpAnswered, false);
-  return PROTOCOLS.flatMap((protocol) => {
-    const nw_proto = Protocol[protocol];
-    const request = { ...lan, ...addressMatch("dst", hostCidr(address)), nw_proto };
-    const answer = { ...unseen, in_port: ofport, ...addressMatch("src", hostCidr(fixedIp)), nw_proto };
+  return PROTOCOLS.map((protocol) => ({
+    protocol,
+    request: { [Reg.localVlan]: localVlan, ...addressMatch("dst", hostCidr(address)), nw_proto: Protocol[protocol] },
+    learn: learnReply(Int.localIpReplies, quota, Reg.localVlan, protocol, fixedIp),
+  }));
+}
+
+/** Both ports' filters see the port's own address, as under the Python agent. */
+function compileStaticNat(bridge: string, translation: Translation): Flow[] {
+  const { fixedIp, mac, ofport } = translation;
+  return learnConversations(translation).flatMap(({ protocol, request, learn }) => {
+    const answer = {
+      ...UNTRANSLATED,
+      in_port: ofport,
+      ...addressMatch("src", hostCidr(fixedIp)),
+      nw_proto: Protocol[protocol],
+    };
     return [
-      flowsFor(bridge, TRANSLATE)(Int.localIp, 10, request, [
-        learnReply(Int.localIpReplies, quota, Reg.localVlan, protocol, fixedIp),
-        set("eth_dst", mac),
-        set("ip_dst", fixedIp),
-      ]),
+      flowsFor(bridge, TRANSLATE)(Int.localIp, 10, request, [learn, set("eth_dst", mac), set("ip_dst", fixedIp)]),
       // Conntrack must record the packet as the filters have seen it.
       flowsFor(bridge, ANSWER)(Int.deliver, 50, answer, [
         ...[resubmit(Int.commit), CT_CLEAR, ...readPorts(protocol), resubmit(Int.localIpReplies)],
@@ -64,23 +76,26 @@ function compileStaticNat(bridge: string, localVlan: number, { address, fixedIp,
   });
 }
 
-function compileTrackedNat(bridge: string, localVlan: number, { address, fixedIp, mac, ofport }: Translation): Flow[] {
+/** Under iptables_hybrid each port's filter has a zone of its own, which records the packet as that port sees it. */
+function compileTrackedNat(bridge: string, { localVlan, address, fixedIp, mac, ofport }: Translation): Flow[] {
   const translate = flowsFor(bridge, TRANSLATE);
   const request = { [Reg.localVlan]: localVlan, ...addressMatch("dst", hostCidr(address)) };
-  const untracked = { ct_state: ["-trk"] } as const;
-  const answer = { ...untracked, in_port: ofport, ...addressMatch("src", hostCidr(fixedIp)) };
+  const answer = { ...UNTRANSLATED, in_port: ofport, ...addressMatch("src", hostCidr(fixedIp)) };
+  const goOn = [CT_CLEAR, setFlag(Flag.localIpAnswered), resubmit(Int.forward)];
   return [
     translate(Int.localIp, 10, request, [setFlag(Flag.toLocalIp)]),
-    translate(Int.forward, 160, { ...request, ...untracked, ...flagMatch(Flag.toLocalIp) }, [
-      set("eth_dst", mac),
-      commitNat(Reg.localVlan, fixedIp, Int.translated),
-    ]),
-    flowsFor(bridge, ANSWER)(Int.forward, 150, answer, [trackNat(Reg.localVlan, Int.translated)]),
-    translate(Int.translated, OVERRIDE, { ct_state: ["+trk"] }, [resubmit(Int.forward)]),
+    translate(
+      Int.forward,
+      160,
+      { ...request, metadata: { value: Flag.toLocalIp, mask: Flag.toLocalIp | Flag.localIpAnswered } },
+      [resubmit(Int.commit), set("eth_dst", mac), commitNat(Reg.localVlan, fixedIp, Int.translated)],
+    ),
+    flowsFor(bridge, ANSWER)(Int.forward, 150, answer, [resubmit(Int.commit), trackNat(Reg.localVlan, Int.translated)]),
+    translate(Int.translated, OVERRIDE, { ct_state: ["+trk"] }, goOn),
   ];
 }
 
-function compileTranslation(bridge: string, localVlan: number, staticNat: boolean, translation: Translation): Flow[] {
+function compileTranslation(bridge: string, staticNat: boolean, translation: Translation): Flow[] {
   const pass = flowsFor(bridge, "this port reaches the local IP's true owner");
   const address = hostCidr(translation.address);
   const targets = [addressMatch("dst", address), { ...ARP, arp_tpa: address }];
@@ -88,8 +103,8 @@ function compileTranslation(bridge: string, localVlan: number, staticNat: boolea
     ...translation.exempt.flatMap((in_port) =>
       targets.map((to) => pass(Int.localIp, 20, { in_port, ...to }, [setFlag(Flag.localIpTried)])),
     ),
-    ...compileArp(bridge, { [Reg.localVlan]: localVlan }, translation),
-    ...(staticNat ? compileStaticNat : compileTrackedNat)(bridge, localVlan, translation),
+    ...compileArp(bridge, { [Reg.localVlan]: translation.localVlan }, translation),
+    ...(staticNat ? compileStaticNat : compileTrackedNat)(bridge, translation),
   ];
 }
 
@@ -108,7 +123,7 @@ export function localIpFlowSets(
     flowSet(networkOwner(network, "/local-ips"), compileClients, bridge, localVlan, ofports),
     ...translations.map((translation) => {
       const owner = networkOwner(network, `/local-ip/${translation.localIpId}`);
-      return flowSet(owner, compileTranslation, bridge, localVlan, staticNat, translation);
+      return flowSet(owner, compileTranslation, bridge, staticNat, translation);
     }),
   ];
 }

@@ -11,20 +11,19 @@ import type { Ip, Mac } from "../../model/values.js";
 import { RECHECK_MS } from "../../neutron/cache/resource-cache.js";
 import type { Push } from "../../neutron/decode/push.js";
 import { Replica } from "../../neutron/replica.js";
-import { REPLY_IDLE_SECONDS } from "../../ovs/openflow/actions.js";
 import type { Contribution } from "../../pipeline/contribution.js";
-import { flowSetOfEach } from "../../pipeline/flow-set.js";
 import type { Overdue } from "../../util/backlog.js";
-import { compileAdopted, readConversations, type Conversation } from "./adoption.js";
+import { inheritanceOf } from "./adoption.js";
 import { ASSOCIATIONS, translationsIn, type Association } from "./associations.js";
 import { localIpFlowSets } from "./flows.js";
 
 const STATIC_NAT = "[local_ip] static_nat" as const;
 const OPTIONS = {
-  [STATIC_NAT]: flag(false, "For the local_ip extension: translate without conntrack. Needed with security groups"),
+  [STATIC_NAT]: flag(
+    false,
+    "For the local_ip extension: translate without conntrack. Needed with the openvswitch firewall",
+  ),
 };
-/** The Python agent's flows go on learning until the swap. */
-const READ_AGAIN_MS = 250;
 
 declare module "../../config/options.js" {
   interface OptionTables {
@@ -43,30 +42,23 @@ class LocalIps implements Manager {
   readonly tracer: Tracer = { remoteMacOf: (port, address) => this.macOf(port, address) };
   private readonly associations: Replica<Association>;
   private readonly pull: ServerTask;
-  private readonly adoption: ServerTask;
   private host: Host | undefined;
-  /** Present from a take-over under static NAT until its conversations have timed out. */
-  private adopted:
-    { table: FoundSwitch["table"]; conversations: Map<string, Conversation>; read?: true; until?: number } | undefined;
+  /** Reads br-int. Present only if it has the Python agent's learned flows. */
+  private inherited: FoundSwitch["table"] | undefined;
 
   constructor(private readonly context: Context) {
     this.associations = new Replica(ASSOCIATIONS, context.log, context.wake);
-    this.pull = context.readTask("get the local IP associations", async (api) => {
-      await this.associations.pull(api);
-      this.adoption.wake();
-    });
-    this.adoption = context.hostTask("read the conversations with local IPs", () => this.followAdopted());
+    this.pull = context.readTask("get the local IP associations", (api) => this.associations.pull(api));
   }
 
   adopt({ pipeline, table }: FoundSwitch): void {
-    if (pipeline === "other" && this.context.settings.localIps?.staticNat)
-      this.adopted = { table, conversations: new Map() };
+    if (pipeline === "other" && this.context.settings.localIps?.staticNat) this.inherited = table;
   }
 
   waitingFor(): string | undefined {
     const { failure } = this.pull;
-    if (!this.associations.all) return `waiting for the server to list the local IPs${failure ? `: ${failure}` : ""}`;
-    return this.adopted && !this.adopted.read ? "reading the conversations with local IPs" : undefined;
+    if (this.associations.all) return undefined;
+    return `waiting for the server to list the local IPs${failure ? `: ${failure}` : ""}`;
   }
 
   compile(host: Host): Contribution {
@@ -76,12 +68,13 @@ class LocalIps implements Manager {
     const flows = host.networks.flatMap((network) =>
       localIpFlowSets(bridges.integration, network, translationsIn(network, all), localIps?.staticNat ?? false),
     );
-    if (!this.adopted) return { flows };
-    const translations = host.networks.flatMap((network) => translationsIn(network, all));
-    const [owner, conversations] = [{ name: "local-ips/adopted" }, [...this.adopted.conversations.values()]];
-    return {
-      flows: [...flows, flowSetOfEach(owner, conversations, compileAdopted, bridges.integration, translations)],
-    };
+    const translations = this.inherited ? host.networks.flatMap((network) => translationsIn(network, all)) : [];
+    if (!this.inherited || translations.length === 0) return { flows };
+    return { flows, inheritance: inheritanceOf(bridges.integration, this.inherited, translations) };
+  }
+
+  afterFlows(): void {
+    if (this.context.flowsInForce()) this.inherited = undefined;
   }
 
   onPush(push: Push): void {
@@ -100,18 +93,6 @@ class LocalIps implements Manager {
     return this.associations.oldestDue;
   }
 
-  private async followAdopted(): Promise<void> {
-    const { adopted, context } = this;
-    if (!adopted || !this.associations.all) return;
-    if (context.flowsInForce()) adopted.until ??= performance.now() + 1000 * REPLY_IDLE_SECONDS;
-    if (adopted.until === undefined) {
-      for (const each of await readConversations(adopted.table)) adopted.conversations.set(JSON.stringify(each), each);
-      adopted.read = true;
-    } else if (performance.now() >= adopted.until) this.adopted = undefined;
-    this.adoption.wake(Math.max(READ_AGAIN_MS, (adopted.until ?? 0) - performance.now()));
-    context.wake();
-  }
-
   private macOf({ networkId, ofport }: PortConfig, wanted: Ip): Mac | undefined {
     return (this.host?.networks ?? [])
       .filter((network) => network.networkId === networkId)
@@ -124,10 +105,11 @@ function configure(values: Values): Partial<Settings> {
   if (!values.get("[agent] extensions").includes("local_ip")) return {};
   const staticNat = values.get(STATIC_NAT);
   const filters =
-    values.get("[securitygroup] enable_security_group") && values.get("[securitygroup] firewall_driver") !== "noop";
+    values.get("[securitygroup] enable_security_group") &&
+    values.get("[securitygroup] firewall_driver") === "openvswitch";
   if (filters && !staticNat && values.good(STATIC_NAT)) {
     const blamed = values.isSet(STATIC_NAT) ? STATIC_NAT : "[agent] extensions";
-    values.refuse(blamed, "local_ip cannot share conntrack with the security groups", `Set ${STATIC_NAT} = true`);
+    values.refuse(blamed, "local_ip cannot share conntrack with the openvswitch firewall", `Set ${STATIC_NAT} = true`);
   }
   return { localIps: { staticNat } };
 }

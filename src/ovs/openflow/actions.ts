@@ -219,7 +219,8 @@ export function trackNat(zone: Register, then: Table): Action {
 }
 
 type Transport = "icmp" | "tcp" | "udp";
-export const REPLY_IDLE_SECONDS = 30;
+const REPLY_IDLE_SECONDS = 30;
+const REPLY_PRIORITY = 10;
 
 function portFields(protocol: Transport): string[] {
   return protocol === "icmp" ? [] : ["SRC", "DST"].map((end) => `NXM_OF_${protocol.toUpperCase()}_${end}[]`);
@@ -228,12 +229,19 @@ function portFields(protocol: Transport): string[] {
 /** Teaches `table` to give the answers that `from` sends to this IPv4 packet the packet's destination as their source. */
 export function learnReply(table: Table, quota: Quota, scope: Register, protocol: Transport, from: Ip): Action {
   const [source, destination] = portFields(protocol);
-  return learn(table, 10, LEARNED_SECONDS, quota, [
+  return learn(table, REPLY_PRIORITY, LEARNED_SECONDS, quota, [
     `idle_timeout=${REPLY_IDLE_SECONDS},${sameAs(scope)},eth_type=0x800,nw_proto=${Protocol[protocol]}`,
     `ip_src=${from},NXM_OF_IP_DST[]=NXM_OF_IP_SRC[]`,
     ...(source && destination ? [`${source}=${destination}`, `${destination}=${source}`] : []),
     "load:NXM_OF_IP_DST[]->NXM_OF_IP_SRC[]",
   ]);
+}
+
+/** The flow that `learnReply` would have made for a packet to `address`, as `add` takes it. */
+export function learnedReply(table: Table, account: number, match: Match, address: Ip): string {
+  const timeouts = `idle_timeout=${REPLY_IDLE_SECONDS},hard_timeout=${LEARNED_SECONDS}`;
+  const head = `cookie=${learnedCookie(account)},table=${table.id},${timeouts},priority=${REPLY_PRIORITY}`;
+  return `${head},${matchText(match).join(",")},actions=${set("ip_src", address)}`;
 }
 
 /** Changes nothing, but makes the datapath cache each conversation apart, so that a new one meets a new learned flow. */

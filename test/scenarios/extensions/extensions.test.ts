@@ -6,7 +6,7 @@ import { fdbScenarios } from "./fdb.js";
 import { localIpScenarios, watchLocalIp } from "./local-ip.js";
 import { logScenarios } from "./log.js";
 import { smartnicScenarios } from "./smartnic.js";
-import { buildStage, entriesOf, SERVER, waitLogged, type Stage } from "./stage.js";
+import { buildStage, entriesOf, SERVER, SLOW_PORT, waitLogged, type Stage } from "./stage.js";
 
 const LEASE = ["ip", "serverid", "subnet", "broadcast", "router", "dns", "domain", "mtu", "lease", "staticroutes"];
 
@@ -42,8 +42,12 @@ describe("the extensions", () => {
     const [lines, entries] = [await logged(), await entriesOf(host)];
     expect(entries).to.have.members([client.mac, server.mac]);
 
+    // Only slow answers are sure to include some whose questions the Python agent's flows have translated.
+    await lab.serveEcho(server, [SLOW_PORT], 0.5);
+    const slow = new lab.Stream(client, localIp, { port: SLOW_PORT });
     const tally = await watchLocalIp(client, localIp, () => host.restartAgent({ agent: "holdfast" }));
     expect(tally).to.deep.equal({ lost: 0, alive: true });
+    expect(await slow.stop()).to.include({ lost: 0, duplicates: 0 });
     await lab.waitInSync(host);
     expect(await logged()).to.deep.equal(lines);
     expect(await entriesOf(host)).to.have.members(entries);

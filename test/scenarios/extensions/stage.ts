@@ -5,6 +5,8 @@ import * as lab from "../../lab/index.js";
 export const SERVER = { DEFAULT: { service_plugins: "router,qos,trunk,log,local_ip" } };
 /** Stands for the NIC that SR-IOV guests share. */
 export const NIC = "pf0";
+/** The stage's group admits UDP to it. */
+export const SLOW_PORT = 7002;
 
 export interface Stage {
   host: lab.Host;
@@ -49,7 +51,11 @@ export async function buildStage(): Promise<Stage> {
   host.startAgent();
   const [network, group] = await Promise.all([
     cloud.network("vlan", { dhcp: true, ipv6: true, fields: { mtu: 1400 } }),
-    cloud.group([...lab.OPEN_RULES, { protocol: "icmp" }]),
+    cloud.group([
+      ...lab.OPEN_RULES,
+      { protocol: "icmp" },
+      { protocol: "udp", port_range_min: SLOW_PORT, port_range_max: SLOW_PORT },
+    ]),
     host.waitRegistered(),
   ]);
   const routes = [{ destination: "203.0.113.0/25", nexthop: network.subnets[0]!.gateway_ip }];
