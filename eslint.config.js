@@ -16,6 +16,7 @@ const layers = {
   ports: ["util", "tasks", "model", "neutron", "pipeline"],
   dataplane: ["util", "model", "config", "ovs", "pipeline", "ports"],
 };
+layers["saved-state"] = ["util", "model", "config", "neutron", "ovs", "pipeline", "ports", "dataplane"];
 layers.agent = Object.keys(layers);
 layers.features = Object.keys(layers);
 layers.diagnostics = ["util", "control", "model", "neutron", "ovs", "pipeline", "ports", "dataplane", "agent"];

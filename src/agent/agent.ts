@@ -8,6 +8,8 @@ import { portIdsOf } from "../model/vif.js";
 import { ResourceCache } from "../neutron/cache/resource-cache.js";
 import type { AgentState } from "../neutron/report.js";
 import { PortTable } from "../ports/port-table.js";
+import { StateKeeper } from "../saved-state/keeper.js";
+import { REFRESH_MS } from "../saved-state/saver.js";
 import { TaskRunner, type Task } from "../tasks/task.js";
 import { Backoff, pause } from "../util/backoff.js";
 import { AgentConflict, orFailure } from "../util/errors.js";
@@ -48,6 +50,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
   private readonly reports: Reports;
   private readonly managers: readonly Manager[];
   private readonly reconciler: Reconciler;
+  private readonly savedState: StateKeeper;
   private readonly health: Health;
   private readonly events: EventLog;
   private readonly changes: ChangeLog;
@@ -100,7 +103,22 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
       revalidated: () => sw.vswitchd.revalidated(),
     };
     const managers = (this.managers = features.map((feature) => feature.create(context)));
-    const parts = { dataplane, ports, managers, resources: cache.resources, downReporter: reports.down, wake };
+    const savedState = (this.savedState = new StateKeeper(
+      environment,
+      environment.stateFile,
+      extensions,
+      dataplane,
+      ports,
+    ));
+    const parts = {
+      dataplane,
+      ports,
+      managers,
+      savedState,
+      resources: cache.resources,
+      downReporter: reports.down,
+      wake,
+    };
     const reconciler = (this.reconciler = new Reconciler(environment, parts));
     this.health = new Health(environment, { ...parts, reconciler, auditor, cache, reports, tasks });
     this.events = new EventLog(log);
@@ -149,6 +167,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
       live: performance.now() - busySince < STUCK_MS,
       lastSync: health.lastSync,
       repairs: dataplane.repairs,
+      restored: this.savedState.restored,
       found: reconciler.adopted?.pipeline,
       link: server.state,
       ovsdb: sw.ovsdb.state,
@@ -255,6 +274,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
       if (this.phase.name !== this.observed) this.observe();
     });
     runner.every(CHECK_METERS_MS, async () => wakeIf((await orFailure(dataplane.meters.check())) === true));
+    if (this.environment.settings.restoreSavedState) runner.every(REFRESH_MS, () => wakeIf(true));
     runner.every(RETRY_QUARANTINED_MS, () => {
       dataplane.desired.retry();
       wakeIf(dataplane.desired.quarantined.size > 0);

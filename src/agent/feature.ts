@@ -84,7 +84,7 @@ export interface Context extends Pick<ReporterInputs, "log" | "cache" | "view"> 
 
 /** A running feature. The first group of methods is in the order in which a pass calls them. */
 export interface Manager extends PortChecks {
-  /** Called once, before the link to the server starts. */
+  /** Called before the link to the server starts, and again if the saved state has been put back on a bridge. */
   adopt?(found: FoundSwitch): void;
   /** Says what the first write of flows must still wait for. */
   waitingFor?(): string | undefined;

@@ -8,6 +8,7 @@ import { PortWriter } from "../dataplane/port-writer.js";
 import { TransactionConflict } from "../dataplane/row-writer.js";
 import type { SwitchContext } from "../dataplane/switch.js";
 import type { Host } from "../model/host.js";
+import type { Meter } from "../model/meter.js";
 import type { Resources } from "../model/resources.js";
 import type { BridgeRow } from "../model/switch.js";
 import type { Server } from "../neutron/link.js";
@@ -22,6 +23,8 @@ import type { DownReporter } from "../ports/down-reporter.js";
 import { LocalNetworks } from "../ports/local-networks.js";
 import type { LocalPort, PortTable } from "../ports/port-table.js";
 import type { PortState } from "../ports/state.js";
+import type { Storage } from "../saved-state/file.js";
+import type { StateKeeper } from "../saved-state/keeper.js";
 import type { Overdue } from "../util/backlog.js";
 import { nextTurn } from "../util/turns.js";
 import { meterScopeOf, type Feature, type Manager } from "./feature.js";
@@ -37,6 +40,8 @@ export interface ThisHost extends SwitchContext {
   readonly machine: Machine;
   /** All of them, whether or not they are enabled. */
   readonly features: readonly Feature[];
+  /** Absent in a dry run. */
+  readonly stateFile?: Storage;
 }
 
 export type Environment = ThisHost & { readonly server: Server };
@@ -47,7 +52,12 @@ export interface ReconcilerParts {
   readonly resources: Resources;
   readonly downReporter: DownReporter;
   readonly managers: readonly Manager[];
+  readonly savedState: StateKeeper;
   readonly wake: (afterMs?: number) => void;
+}
+
+function metersOf(wanted: readonly Contribution[]): Map<number, Meter> {
+  return new Map(wanted.flatMap(({ meters = [] }) => [...meters]));
 }
 
 export class Reconciler {
@@ -88,7 +98,7 @@ export class Reconciler {
 
   async pass(): Promise<void> {
     const { sw, server } = this.environment;
-    const { dataplane, ports, resources, wake } = this.parts;
+    const { dataplane, ports, resources, savedState, wake } = this.parts;
     // Reading a big reply and a pass over its ports would together keep the keep-alives waiting.
     await nextTurn();
     if (!sw.ovsdb.state.connected) return;
@@ -97,6 +107,7 @@ export class Reconciler {
       if (!dataplane.started) await refuseOldSwitch(sw.vswitchd);
       ports.follow(this.integrationRow);
       this.adopted ??= await this.adopt();
+      if (savedState.needsAdoption) this.adopted = await this.adoptRestored();
       if (await this.hasLostAdoptedFlows(this.adopted)) this.adopted = { ...this.adopted, pipeline: "none" };
       if (this.probed) this.decisions.update(dataplane.rows.view, resources);
       if (!dataplane.started) this.hold = this.findHold(this.adopted);
@@ -104,6 +115,7 @@ export class Reconciler {
       const { dirty } = ports;
       await this.portRows.withdrawMarks(dirty);
       if (!this.hold) await this.write(this.adopted, dirty);
+      if (this.hold && server.state.reason !== undefined) await savedState.restore();
       if (this.hold) await openHostTraffic(this.environment, dataplane, server.state.reason !== undefined);
       this.conflictsSince = undefined;
     } catch (error) {
@@ -161,7 +173,7 @@ export class Reconciler {
     if (rows.view !== host.view) [host, wanted] = compile();
     this.failures = wanted.flatMap(({ failures = [] }) => [...failures]);
     // The switch may have refused a flow only because its meter was missing.
-    if (await meters.put(new Map(wanted.flatMap((each) => [...(each.meters ?? [])])))) desired.retry();
+    if (await meters.put(metersOf(wanted))) desired.retry();
     if (!integration.watch.connected) return;
 
     const perPort = managers.flatMap(({ compilePort }) => compilePort ?? []);
@@ -193,7 +205,7 @@ export class Reconciler {
 
   /** Tries again without each owner whose flow the switch refuses. Returns false if the first write is held. */
   private async installFlows(host: Host, adopted: AdoptedState, wanted: readonly Contribution[]): Promise<boolean> {
-    const { dataplane, ports, wake } = this.parts;
+    const { dataplane, ports, savedState, wake } = this.parts;
     const lacksUplink = (port: PortState): boolean =>
       this.quarantinedFor(port).some(({ neededBy: by }) => typeof by === "object" && "isUplink" in by && by.isUplink);
     for (;;) {
@@ -208,6 +220,7 @@ export class Reconciler {
           host,
           wanted.flatMap(({ inheritance }) => inheritance ?? []),
         );
+      await savedState.save(host, metersOf(wanted), this.environment.server.state.kind === "ready");
       if (await dataplane.install()) return true;
       wake();
     }
@@ -253,7 +266,7 @@ export class Reconciler {
   /** Comes before the link to the server, whose messages change what is read here. */
   private async adopt(): Promise<AdoptedState> {
     const { settings, machine, log, sw, server, features } = this.environment;
-    const { dataplane, ports, managers, downReporter } = this.parts;
+    const { dataplane, ports, managers, downReporter, savedState } = this.parts;
     const reading = findSwitch(settings, sw.ofctl, dataplane.rows.view).then(
       async (found) => [found, await findLosses(features, settings, found, machine)] as const,
     );
@@ -271,9 +284,24 @@ export class Reconciler {
     if (pipeline === "holdfast") downReporter.adopt(view.bridges.get(settings.bridges.integration));
     for (const [name, bridge] of dataplane.bridges) bridge.staleFlows = flowCounts.get(name) ?? 0;
     log.info(`Found ${ports.all.length} Neutron ports and ${WHOSE[pipeline]} on ${settings.bridges.integration}`);
+    await savedState.adopt(found);
     for (const manager of managers) manager.adopt?.(found);
     server.start();
     return { pipeline, localVlans };
+  }
+
+  /** Restored flows carry traffic, so the first write must adopt them like those that a start finds. */
+  private async adoptRestored(): Promise<AdoptedState> {
+    const { settings, sw } = this.environment;
+    const { dataplane, managers, savedState } = this.parts;
+    const found = await findSwitch(settings, sw.ofctl, dataplane.rows.view);
+    savedState.needsAdoption = false;
+    for (const [name, bridge] of dataplane.bridges) bridge.staleFlows = found.flowCounts.get(name) ?? 0;
+    for (const manager of managers) {
+      manager.adopt?.(found);
+      manager.invalidate?.();
+    }
+    return { pipeline: found.pipeline, localVlans: found.localVlans };
   }
 
   /** A hold protects the predecessor's flows. Once the switch has lost them, it would only keep every guest cut off. */

@@ -10,6 +10,7 @@ import type { OvsdbState } from "../ovs/ovsdb/ovsdb.js";
 import type { OwnedFlow } from "../pipeline/desired.js";
 import type { Owner } from "../pipeline/flow-set.js";
 import type { PortState } from "../ports/state.js";
+import type { Restored } from "../saved-state/keys.js";
 import type { Tracer } from "./tracer.js";
 
 export type Phase =
@@ -38,6 +39,8 @@ export interface Snapshot {
   readonly live: boolean;
   readonly lastSync: number | undefined;
   readonly repairs: number;
+  /** Present while the host runs on saved state. */
+  readonly restored: Restored | undefined;
   /** Whose flows br-int had at the start. */
   readonly found: AdoptedState["pipeline"] | undefined;
   readonly link: LinkState;

@@ -21,6 +21,7 @@ import { print } from "./terminal.js";
 import { FEATURES } from "../features/index.js";
 import type { Status } from "../control/shapes.js";
 import { Recorder } from "../diagnostics/recorder.js";
+import { StateFile } from "../saved-state/file.js";
 import { Directory } from "../neutron/directory.js";
 
 /** A file that has become wrong must not stop a running agent, nor keep logrotate from taking the old log away. */
@@ -54,7 +55,7 @@ async function serve(
   const recorder = new Recorder(settings.stateDirectory, log);
   const host = thisHost(settings, recorder.log);
   const server = new ServerLink(settings, recorder.log, () => heartbeatOf(agent));
-  const agent: Agent = new Agent({ ...host, server });
+  const agent: Agent = new Agent({ ...host, server, stateFile: new StateFile(settings.stateDirectory) });
   const answers = answersOf(agent, host.sw, log, { recorder, directory: new Directory(server), changedFiles });
   const socket = new StatusSocket(settings.runtimeDirectory, answers, log);
   const supervision = new Supervision(agent, new Notifier(log));

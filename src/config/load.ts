@@ -100,6 +100,7 @@ function resolveCore(values: Values, env: Environment): CoreSettings {
     distributedRouting: values.get("[agent] enable_distributed_routing"),
     reportIntervalSeconds: values.get("[agent] report_interval"),
     reported: resolveReported(values, host),
+    restoreSavedState: values.get("[holdfast] restore_saved_state"),
     metrics: values.get("[holdfast] metrics_address"),
   };
 }

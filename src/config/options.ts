@@ -119,6 +119,7 @@ export const CORE_OPTIONS = {
 
   "[ml2] tunnelled_network_rp_name": option(text, "rp_tunnelled", "Stands for the tunnels in resource_provider_bandwidths"),
 
+  "[holdfast] restore_saved_state": flag(false, "Save the flows, and put them back where the switch has none and the server cannot be reached"),
   "[holdfast] metrics_address": option(optional(types.endpoint()), "", "HOST:PORT for metrics and health checks. Unset: off"),
 };
 

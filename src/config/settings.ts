@@ -110,6 +110,7 @@ export interface CoreSettings {
   readonly reportIntervalSeconds: number;
   /** What the agent only passes on in `report_state`, by the server's keys: the vhost-user folder, Placement. */
   readonly reported: Readonly<Record<string, unknown>>;
+  readonly restoreSavedState: boolean;
   /** `[holdfast] metrics_address`. */
   readonly metrics?: { readonly host: string; readonly port: number };
 }

@@ -47,6 +47,8 @@ export interface Status {
   readonly phase: PhaseName;
   readonly reason: string | null;
   readonly lastSync: string | null;
+  /** Null unless the host runs on saved state. `from` is when that state was last known to be current. */
+  readonly savedState: { readonly since: string; readonly from: string } | null;
   readonly broker: Connection & { readonly address: string | null };
   readonly server: Connection;
   readonly switch: Connection & { readonly version: string | null };

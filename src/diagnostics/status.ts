@@ -20,7 +20,7 @@ function switchOf({ ovsdb, view, bridges: [{ name, connected }] }: Snapshot): St
 }
 
 export function statusOf(snapshot: Snapshot, troubles: Status["troubles"], changedFiles: readonly string[]): Status {
-  const { phase, lastSync, link, ports } = snapshot;
+  const { phase, lastSync, link, ports, restored } = snapshot;
   const byState: Record<PortStateName, PortState[]> = { unwired: [], wiring: [], wired: [], installed: [], up: [] };
   for (const port of ports) byState[shownStateOf(port).name].push(port);
   const counts = Object.fromEntries(PORT_STATES.map((state) => [state, byState[state].length]));
@@ -36,6 +36,9 @@ export function statusOf(snapshot: Snapshot, troubles: Status["troubles"], chang
     phase: phase.name,
     reason: phase.reason ?? null,
     lastSync: lastSync === undefined ? null : new Date(lastSync).toISOString(),
+    savedState: restored
+      ? { since: new Date(restored.since).toISOString(), from: new Date(restored.heardAt).toISOString() }
+      : null,
     broker: {
       ...connection(link.kind !== "connecting", link.reason ?? "not connected yet"),
       address: link.broker ?? null,

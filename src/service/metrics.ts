@@ -54,6 +54,7 @@ export function createMetrics(): {
     troubles: gauge("troubles", "Uplinks, tunnel endpoints and routes to tunnel peers that lose packets.", "kind"),
     trouble: gauge("trouble_info", "Names the bridge, endpoint or peer of the first 20 troubles.", "kind", "subject"),
     lastSync: gauge("last_sync_timestamp_seconds", "When the last full sync ended. 0 before the first."),
+    savedState: gauge("saved_state", "1 while the host runs on saved state."),
   };
   const help = "How often the agent has put right what somebody else had changed.";
   const repairs = new Counter({ name: "holdfast_repairs_total", help, registers });
@@ -76,6 +77,7 @@ export function createMetrics(): {
       for (const state of PORT_STATES) gauges.ports.set({ state }, status.ports[state]);
       for (const { name: bridge, flows: own, staleFlows: stale, foreignFlows: foreign } of status.bridges)
         for (const [kind, count] of Object.entries({ own, stale, foreign })) gauges.flows.set({ bridge, kind }, count);
+      gauges.savedState.set(Number(status.savedState !== null));
       gauges.quarantined.set(status.setAside.length);
       gauges.lastSync.set(lastSync === null ? 0 : Date.parse(lastSync) / 1000);
       for (const kind of TROUBLE_KINDS) gauges.troubles.set({ kind }, troubles.filter((it) => it.kind === kind).length);

@@ -26,6 +26,7 @@ export interface LogEvents {
   "switched-off": { option: string };
   "task-failed": { task: string; reason: string };
   quarantined: { owner: string; reason: string };
+  "saved-state": { action: "restored" | "ignored" | "not-saved"; reason: string };
   repaired: { what: string };
   server: { answers: boolean; reason?: string };
 }

@@ -11,6 +11,7 @@ const SECONDS: Record<string, number> = {
   connect: 110,
   restart: 55,
   outage: 80,
+  "saved-state": 45,
   "operations/commands": 65,
   "operations/process": 15,
   "operations/runbooks": 200,

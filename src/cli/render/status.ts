@@ -37,12 +37,20 @@ function describeHold({ bridges: [integration] }: Status): string {
 export function renderStatus(status: Status, now = Date.now()): string[] {
   const { broker, server, ports, waiting, setAside, lastSync } = status;
   // An agent of an earlier release sends none.
-  const { problems = [], troubles = [], changedFiles = [] } = status as Partial<Status>;
+  const { problems = [], troubles = [], changedFiles = [], savedState } = status as Partial<Status>;
   const since = (time: string): string => duration(now - Date.parse(time));
   const facts = [
     ["Phase", describePhase(status)],
     ...(status.phase === "holding" ? [["", describeHold(status)]] : []),
     ...problems.flatMap(({ reason }) => (reason === status.reason ? [] : [["", reason]])),
+    ...(savedState
+      ? [
+          [
+            "Saved state",
+            `IN USE since ${savedState.since} (${since(savedState.since)}). It is from ${savedState.from}`,
+          ],
+        ]
+      : []),
     ...(status.live ? [] : [["Loop", "STUCK"]]),
     ["Broker", describeConnection(broker, `connected to ${broker.address ?? ""}`)],
     ["Server", describeConnection(server, "answers")],

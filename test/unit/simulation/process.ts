@@ -15,6 +15,7 @@ import { OvsdbError } from "../../../src/ovs/ovsdb/errors.js";
 import { pause } from "../../../src/util/backoff.js";
 import type { FakeBroker } from "../support/fake-broker.js";
 import { recordingLog } from "../support/settings.js";
+import type { SimulatedFile } from "./state-file.js";
 import type { SimulatedSwitch } from "./switch.js";
 
 export const MACHINE = {
@@ -39,6 +40,7 @@ export interface Weather {
   revalidationMs?: number;
   /** Stands for the host's programs. */
   run?(command: readonly string[]): Promise<string>;
+  stateFile?: SimulatedFile;
   auditsWaitFor?: Promise<unknown>;
   onReport?(update: { up: Uuid[]; down: Uuid[] }): void;
   /** Just before the switch acts on a call, such as `bundle`, `apply` or `flushZone`. */
@@ -71,7 +73,9 @@ export class SimulatedProcess {
     const link: ServerLink = new ServerLink(settings, log, () => this.agent.heartbeat, this.watched(broker));
     link.on("ready", () => (this.probed = true));
     const machine = { ...MACHINE, run: weather.run ?? MACHINE.run };
-    this.agent = new Agent({ settings, log, machine, sw: clients, server: link, features: FEATURES });
+    const disk = weather.stateFile?.connect();
+    const stateFile = disk && this.slow(disk, ["read", "append", "replace", "remove"], () => false);
+    this.agent = new Agent({ settings, log, machine, stateFile, sw: clients, server: link, features: FEATURES });
     this.agent.run().catch((error) => (this.failure = error));
   }
 

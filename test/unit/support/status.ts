@@ -9,6 +9,7 @@ export const IN_SYNC: Status = {
   phase: "in-sync",
   reason: null,
   lastSync: "2030-01-01T02:55:00.000Z",
+  savedState: null,
   broker: { connected: true, reason: null, address: "192.0.2.1:5672" },
   server: { connected: true, reason: null },
   switch: { connected: true, reason: null, version: "3.1.0" },
