@@ -21,6 +21,12 @@ const { outputFiles, metafile } = await build({
   banner: {
     js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',
   },
+  // Node.js keeps the text in memory. Names stay, for the stack traces.
+  minifyWhitespace: true,
+  minifySyntax: true,
+  lineLimit: 160,
+  // Otherwise winston loads a debugging aid with its own colour library.
+  define: { "process.env.NODE_ENV": '"production"' },
   metafile: true,
   write: false,
 });
