@@ -58,6 +58,23 @@ export interface Loss {
 /** The usual cause of a loss. */
 export const READ_ELSEWHERE = "If the last agent read it from another file, name that file with --config-file";
 
+/** For a take-over: the loss of an extension that is not named, if the Python agent's flows in these tables show it at work. */
+export async function findExtensionLoss(
+  { pipeline, table }: FoundSwitch,
+  sign: {
+    readonly extension: string;
+    readonly tables: readonly number[];
+    readonly actions: RegExp;
+    readonly effect: string;
+  },
+): Promise<Loss | undefined> {
+  const { extension, tables, actions, effect } = sign;
+  const flows = pipeline === "other" ? (await Promise.all(tables.map((id) => table(id)))).flat() : [];
+  if (!flows.some((flow) => actions.test(flow.actions))) return undefined;
+  const fix = `Add ${extension} to keep that. ${READ_ELSEWHERE}`;
+  return { option: "[agent] extensions", message: `it lacks ${extension}: ${effect}`, fix };
+}
+
 /** All that a feature may use. It has no way to write to the switch. */
 export interface Context extends Pick<ReporterInputs, "log" | "cache" | "view"> {
   readonly settings: Settings;

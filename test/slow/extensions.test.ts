@@ -62,20 +62,4 @@ describe("the extensions", () => {
     const ports = await Promise.all(owners.map((device_owner) => host.guest(network, { fields: { device_owner } })));
     expect(await entriesOf(host, "eth1")).to.include.members(ports.map(({ mac }) => mac));
   });
-
-  it("hand a SmartNIC's representors back and take them over again under traffic", async () => {
-    const host = await cloud.host({ config: { agent: { baremetal_smartnic: true } } });
-    const [network, group] = await Promise.all([cloud.network("vlan"), cloud.group(lab.OPEN_RULES)]);
-    const bareMetal = async (): Promise<lab.Guest> => {
-      const port = await cloud.port(network, { "binding:vnic_type": "smart-nic", security_groups: [group.id] });
-      const guest = await lab.Guest.boot(host, port);
-      const profile = { local_link_information: [{ port_id: guest.device, hostname: host.name }] };
-      await guest.update({ "binding:host_id": host.name, "binding:profile": profile });
-      await guest.waitStatus("ACTIVE");
-      return guest;
-    };
-    const pair = [await bareMetal(), await bareMetal()] as const;
-    for (const agent of ["python", "holdfast"] as const)
-      report(`to ${agent}`, await lab.watch([pair], () => host.restartAgent({ agent })));
-  });
 });

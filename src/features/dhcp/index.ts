@@ -1,5 +1,5 @@
 // The dhcp extension: each host answers its own guests, so the cloud needs no DHCP agent.
-import type { Context, Feature, Manager } from "../../agent/feature.js";
+import { findExtensionLoss, type Context, type Feature, type Manager } from "../../agent/feature.js";
 import type { TracedLeg, Tracer } from "../../agent/tracer.js";
 import { lacking, type Blocker } from "../../model/decision.js";
 import { hasDevice, type Host, type PortConfig } from "../../model/host.js";
@@ -136,6 +136,13 @@ class Dhcp implements Manager {
   }
 }
 
+const IN_PYTHON_AGENT = {
+  extension: "dhcp",
+  tables: [77],
+  actions: /controller/i,
+  effect: "this host answers its guests' DHCP requests now, and a start ends that",
+};
+
 export const dhcp: Feature = {
   extension: "dhcp",
   options: OPTIONS,
@@ -143,5 +150,6 @@ export const dhcp: Feature = {
   enabled: (settings) => settings.dhcp !== undefined,
   resources: () => [SUBNET],
   listener: Listener.dhcp,
+  findLoss: (settings, found) => (settings.dhcp ? undefined : findExtensionLoss(found, IN_PYTHON_AGENT)),
   create: (context) => new Dhcp(context),
 };

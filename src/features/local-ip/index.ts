@@ -1,5 +1,5 @@
 // The local_ip extension: an address that leads each host's guests to a port on that same host.
-import type { Context, Feature, Manager } from "../../agent/feature.js";
+import { findExtensionLoss, type Context, type Feature, type Manager } from "../../agent/feature.js";
 import type { ServerTask } from "../../agent/server-tasks.js";
 import type { Tracer } from "../../agent/tracer.js";
 import { flag } from "../../config/options.js";
@@ -114,11 +114,19 @@ function configure(values: Values): Partial<Settings> {
   return { localIps: { staticNat } };
 }
 
+const IN_PYTHON_AGENT = {
+  extension: "local_ip",
+  tables: [31],
+  actions: /nat\(|learn\(/,
+  effect: "this host leads local IPs to its ports now, and a start ends that",
+};
+
 export const localIp: Feature = {
   extension: "local_ip",
   options: OPTIONS,
   configure,
   enabled: ({ localIps }) => localIps !== undefined,
   resources: () => [ASSOCIATIONS.type],
+  findLoss: (settings, found) => (settings.localIps ? undefined : findExtensionLoss(found, IN_PYTHON_AGENT)),
   create: (context) => new LocalIps(context),
 };

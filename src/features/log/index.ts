@@ -1,5 +1,5 @@
 // The log extension: a line for each connection that a logged security group accepts, and each packet that is dropped.
-import type { Context, Feature, Manager } from "../../agent/feature.js";
+import { findExtensionLoss, type Context, type Feature, type Manager } from "../../agent/feature.js";
 import type { ServerTask } from "../../agent/server-tasks.js";
 import { hasDevice, type Host } from "../../model/host.js";
 import type { Meter } from "../../model/meter.js";
@@ -81,6 +81,13 @@ class PacketLog implements Manager {
   }
 }
 
+const IN_PYTHON_AGENT = {
+  extension: "log",
+  tables: [91, 92, 93],
+  actions: /controller/i,
+  effect: "this host logs packets now, and a start ends that",
+};
+
 export const log: Feature = {
   extension: "log",
   options: OPTIONS,
@@ -88,5 +95,6 @@ export const log: Feature = {
   enabled: ({ packetLog }) => packetLog !== undefined,
   resources: () => [LOGS.type],
   listener: Listener.log,
+  findLoss: (settings, found) => (settings.packetLog ? undefined : findExtensionLoss(found, IN_PYTHON_AGENT)),
   create: (context) => new PacketLog(context),
 };

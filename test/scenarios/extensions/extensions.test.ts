@@ -1,3 +1,4 @@
+import { writeFileSync } from "node:fs";
 import { expect } from "chai";
 import { DhcpClient, type DhcpEvent } from "../../lab/dhcp-clients.js";
 import * as lab from "../../lab/index.js";
@@ -30,6 +31,14 @@ describe("the extensions", () => {
     await lab.waitAnswers(client, localIp);
     expect(await entriesOf(host)).to.include.members([client.mac, server.mac]);
   }
+
+  it("are named by a check whose files would switch them off", async () => {
+    const { host } = stage;
+    const without = `${lab.scratch("extensions")}/without.ini`;
+    writeFileSync(without, "[agent]\nextensions =\n");
+    const { stdout } = await host.holdfast("check", "--config-file", host.configFile, "--config-file", without);
+    for (const name of ["dhcp", "log", "local_ip"]) expect(stdout).to.include(`it lacks ${name}: `);
+  });
 
   it("are taken over under traffic, with the Python agent's lease, lines and entries", async () => {
     const { host, client, server, localIp, network } = stage;
