@@ -2,14 +2,17 @@
 import type { Channel, Options } from "amqplib";
 import type { MessagingSettings } from "../config/settings.js";
 import { newId } from "./envelope.js";
+import type { SessionOptions } from "./types.js";
 
 const DEFAULT_TTL_SECONDS = 1800;
 
 /** A queue that only this session reads. */
 export interface OwnQueue {
   readonly name: string;
-  /** The queue manager gives every session of this host the same name. */
+  /** The queue manager gives the sessions of this host the same names. */
   readonly reused: boolean;
+  /** For a reused inbox: the name that the last session's had. */
+  readonly previous?: string;
   readonly options: Options.AssertQueue;
   readonly consumer?: Options.Consume;
 }
@@ -35,7 +38,11 @@ export function streamFlags({ transientQueueTtlSeconds: ttl }: MessagingSettings
   return { durable: true, arguments: { "x-queue-type": "stream", ...(ttl > 0 && { "x-max-age": `${ttl}s` }) } };
 }
 
-export function ownQueue(use: "reply" | "inbox", settings: MessagingSettings, guest: boolean): OwnQueue {
+export function ownQueue(
+  use: "reply" | "inbox",
+  settings: MessagingSettings,
+  { guest, turn = 0 }: SessionOptions,
+): OwnQueue {
   // Operators' policies and alerts know transient queues by "reply_" and "_fanout_".
   const prefix = use === "reply" ? "reply_" : "holdfast_fanout_";
   if (guest) return { name: prefix + newId(), reused: false, options: { durable: false, exclusive: true } };
@@ -43,8 +50,12 @@ export function ownQueue(use: "reply" | "inbox", settings: MessagingSettings, gu
   const { queueManager: manager, transientQuorumQueues: quorum, quorumLimits: limits } = settings;
   // A random name is never used again, so such a queue must expire even where the operator asks for no expiry.
   const ttl = settings.transientQueueTtlSeconds || (manager ? 0 : DEFAULT_TTL_SECONDS);
+  const nameAt = (at: number): string =>
+    prefix + (manager ? `${manager.hostname}:${manager.processname}:${1 + (at % 2)}` : newId());
   return {
-    name: prefix + (manager ? `${manager.hostname}:${manager.processname}:1` : newId()),
+    // Inboxes take turns between two names, so that a session need not wait while the last one's is deleted.
+    name: nameAt(use === "inbox" ? turn : 0),
+    previous: manager && use === "inbox" ? nameAt(turn + 1) : undefined,
     reused: manager !== undefined,
     // A mirror that takes over may lack messages, so that must end the consumer. A quorum queue refuses the argument.
     consumer: quorum ? {} : { arguments: { "x-cancel-on-ha-failover": true } },
@@ -64,7 +75,7 @@ export function ownQueue(use: "reply" | "inbox", settings: MessagingSettings, gu
   };
 }
 
-/** Leaves the queue empty and without consumers. */
+/** Leaves the queue empty and without consumers. While one of its nodes is down, deleting a quorum queue takes 5 s. */
 export async function declareAfresh(channel: Channel, queue: OwnQueue): Promise<void> {
   // A purge is not enough: a dead connection that the broker has not noticed yet would take every other message.
   if (queue.reused) await channel.deleteQueue(queue.name);

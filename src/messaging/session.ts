@@ -18,11 +18,12 @@ export type * from "./types.js";
 export async function openSession(
   settings: MessagingSettings,
   log: Log,
-  { signal, guest = false }: SessionOptions = {},
+  options: SessionOptions = {},
 ): Promise<Session> {
+  const { signal } = options;
   const link = new Link(await connectToAny(settings, signal), log);
-  const replies = ownQueue("reply", settings, guest);
-  const inbox = ownQueue("inbox", settings, guest);
+  const replies = ownQueue("reply", settings, options);
+  const inbox = ownQueue("inbox", settings, options);
   const publisher = new Publisher(link, settings.exchange);
   const caller = new Caller(link, publisher, replies, settings, log);
   const listener = new Listener(link, publisher, inbox, settings, log);

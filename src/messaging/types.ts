@@ -43,6 +43,8 @@ export interface SessionOptions {
   readonly signal?: AbortSignal;
   /** For a command that runs beside an agent: takes none of the agent's queue names. */
   readonly guest?: boolean;
+  /** How many of the agent's sessions have listened before this one. */
+  readonly turn?: number;
 }
 
 /** One connection to one broker. It never reconnects, so whoever holds it has missed nothing. */

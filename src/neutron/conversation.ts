@@ -46,6 +46,7 @@ function probeEveryMs(waitedMs = 0): number {
 }
 
 export class Conversation {
+  hasListened = false;
   private readonly calls: Calls;
   private readonly versions: VersionCheck;
   private readonly api: NeutronApi;
@@ -115,6 +116,7 @@ export class Conversation {
     if (!isOver()) await refuseOldServer(this.api.call);
     if (isOver()) return;
     await this.session.listen(this.hooks.subscriptions, this.hooks.onMessage, PLUGIN_TOPIC, this.hooks.onTooLarge);
+    this.hasListened = true;
     void pause(BRIDGING_SLACK_MS, over).then(() => (this.bridged = false));
     while (!isOver()) {
       const period = (this.period = new AbortController());

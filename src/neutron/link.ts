@@ -69,6 +69,7 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
   private running?: Promise<void>;
   private closed?: Promise<void>;
   private starting = true;
+  private turn = 0;
   /** How many messages have been skipped since everything was last pulled for that reason. */
   private skipped = 0;
   private pullingForSkipped = false;
@@ -129,7 +130,7 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
   private async run(): Promise<void> {
     const { signal } = this.stopping;
     while (!this.stopped) {
-      const failure = await orFailure(this.open(this.settings.messaging, this.log, { signal })).then(
+      const failure = await orFailure(this.open(this.settings.messaging, this.log, { signal, turn: this.turn })).then(
         (session) => (session instanceof Retryable ? session : this.use(session)),
         (error: unknown) => {
           if (!signal.aborted) throw error;
@@ -169,6 +170,7 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
       return await conversation.hold(this.stopping.signal);
     } finally {
       this.current = undefined;
+      if (conversation.hasListened) this.turn++;
       // Closing a dead session can take a while, and must not delay the next.
       this.closed = session.close();
     }

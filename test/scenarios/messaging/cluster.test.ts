@@ -84,6 +84,9 @@ describe("the agent on a cluster of three brokers, with TLS, quorum queues, stre
       await host.waitLog(new RegExp(`answers through the broker at [\\d.]+:${survivor!.tlsPort}`));
     });
     lab.expectUndisturbed(tally);
+    const inboxes = async () => (await queues()).filter((row) => row.startsWith("holdfast_fanout_"));
+    await lab.waitFor("the last session's queue to go", async () => (await inboxes()).length === 1);
+    expect((await inboxes())[0]).to.match(/:2\tquorum$/);
 
     const c = await host.guest(network, { groups: [group] });
     await lab.waitAnswers(a, c);
