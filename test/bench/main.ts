@@ -5,6 +5,7 @@ import { count } from "../lab/arguments.js";
 import * as lab from "../lab/index.js";
 import { busy } from "./cases/busy.js";
 import { drops } from "./cases/drops.js";
+import { failover } from "./cases/failover.js";
 import { fleet } from "./cases/fleet.js";
 import { groups } from "./cases/groups.js";
 import { growth } from "./cases/growth.js";
@@ -14,7 +15,7 @@ import { chart } from "./chart.js";
 import { type Options, progress } from "./options.js";
 import type { Sheet } from "./sheet.js";
 
-const CASES = { host, hybrid, growth, groups, busy, macs, drops, fleet };
+const CASES = { host, hybrid, growth, groups, busy, macs, drops, fleet, failover };
 
 const command = new Command("tools/bench")
   .description("Runs holdfast and the Python agent on the same work. Give it an idle machine.")

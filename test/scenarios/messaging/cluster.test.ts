@@ -1,14 +1,7 @@
 import { expect } from "chai";
-import { certificates, growCluster, type SecureBroker } from "../../lab/broker-cluster.js";
+import { certificates, type SecureBroker } from "../../lab/broker-cluster.js";
+import { startClusteredCloud } from "../../lab/clustered-cloud.js";
 import * as lab from "../../lab/index.js";
-
-const STRICTEST = {
-  rabbit_quorum_queue: true,
-  rabbit_transient_quorum_queue: true,
-  rabbit_stream_fanout: true,
-  rabbit_qos_prefetch_count: 1,
-  use_queue_manager: true,
-};
 
 describe("the agent on a cluster of three brokers, with TLS, quorum queues, streams and the queue manager", () => {
   const { cloud } = lab;
@@ -16,23 +9,9 @@ describe("the agent on a cluster of three brokers, with TLS, quorum queues, stre
   let a: lab.Guest, b: lab.Guest;
   lab.useLab();
 
-  before("start the cluster and a server that knows streams", async () => {
-    await Promise.all([cloud.server.kill(), cloud.broker.wipe()]);
-    cloud.messaging = STRICTEST;
-    cloud.server.config = { oslo_messaging_rabbit: STRICTEST };
-    cloud.server.release = lab.AFTER_ZED;
-    lab.onTidy(() => Promise.all([cloud.server.kill(), cloud.reset()]));
-    const migrate = async () => {
-      await cloud.database.start();
-      if (lab.RELEASE !== lab.AFTER_ZED) await cloud.database.migrate(await lab.enterRelease(lab.AFTER_ZED));
-    };
-    // Only once the cluster is whole do new queues get a replica on every node.
-    [nodes] = await Promise.all([cloud.broker.start().then(() => growCluster(cloud.broker)), migrate()]);
-    await cloud.server.start();
-  });
+  before("start the cluster and a server that knows streams", async () => void (nodes = await startClusteredCloud()));
 
   before("wire two guests", async () => {
-    // The server stays on the first node, so that only the agent has to fail over.
     const { ca, client } = await certificates();
     const config = {
       DEFAULT: { transport_url: `rabbit://${nodes.map((node) => `guest:guest@${node.host}:${node.tlsPort}`).join()}/` },
