@@ -3,7 +3,7 @@ import type { MessagingSettings } from "../config/settings.js";
 import type { Log } from "../util/log.js";
 import { BadMessage, type Body, decodeReply, encodeRequest, newId, type Reply } from "./envelope.js";
 import { CallTimeout } from "./errors.js";
-import { Refusal, type Link } from "./link.js";
+import type { Link } from "./link.js";
 import type { Publisher } from "./publisher.js";
 import { declareAfresh, type OwnQueue } from "./queues.js";
 import type { CallOptions, Request } from "./types.js";
@@ -27,8 +27,7 @@ export class Caller {
   }
 
   async start(): Promise<void> {
-    if (!(await this.isFree()))
-      await this.link.work(`declare queue ${this.queue.name}`, (channel) => declareAfresh(channel, this.queue));
+    await this.link.work(`declare queue ${this.queue.name}`, (channel) => declareAfresh(channel, this.queue));
     await this.link.consume(this.queue.name, PREFETCH, (body) => this.receive(body), this.queue.consumer);
   }
 
@@ -68,21 +67,6 @@ export class Caller {
     } finally {
       clearTimeout(timer);
       this.waiting.delete(callId);
-    }
-  }
-
-  /** Declares a reused queue, and says whether it will do as it is. Old replies in it answer no call, and are dropped. */
-  private async isFree(): Promise<boolean> {
-    const { name, reused, options } = this.queue;
-    try {
-      return (
-        reused &&
-        (await this.link.work(`declare queue ${name}`, (channel) => channel.assertQueue(name, options)))
-          .consumerCount === 0
-      );
-    } catch (error) {
-      if (error instanceof Refusal) return false;
-      throw error;
     }
   }
 

@@ -76,18 +76,12 @@ export class Listener {
       const queues = new Set([this.inbox.name, ...routes.map((route) => route.queue)]);
       await Promise.all([
         ...[...queues].map((queue) => this.read(queue, routes, onMessage)),
-        // The Python agent's queue for this host would collect copies, and replay them if that agent came back.
-        ...routes
-          .filter((route) => route.via === "host")
-          .map((route) => this.drop(route.key, "the Python agent's queue")),
+        ...routes.filter((route) => route.via === "host").map((route) => this.dropPythonQueue(route.key)),
       ]);
     } catch (error) {
       this.link.lose(messageOf(error));
       throw explainRefusal(error, this.settings);
     }
-    const { previous } = this.inbox;
-    if (previous)
-      this.drop(previous, "the last session's queue").catch((error: unknown) => this.link.lose(messageOf(error)));
     this.keepBound(routes.filter((route) => route.forMs === undefined));
     this.unbindWhenDue(routes);
   }
@@ -151,13 +145,14 @@ export class Listener {
     }
   }
 
-  private async drop(name: string, what: string): Promise<void> {
+  /** The Python agent's queue for this host would collect copies, and replay them if that agent came back. */
+  private async dropPythonQueue(name: string): Promise<void> {
     if (this.guest) return;
     try {
       await this.link.work(`delete queue ${name}`, (channel) => channel.deleteQueue(name));
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
-      this.log.warn(`Cannot delete ${what}: ${error.message}`);
+      this.log.warn(`Cannot delete the Python agent's queue: ${error.message}`);
     }
   }
 

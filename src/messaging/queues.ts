@@ -11,7 +11,7 @@ export interface OwnQueue {
   readonly name: string;
   /** The queue manager gives the sessions of this host the same names. */
   readonly reused: boolean;
-  /** For a reused inbox: the name that the last session's had. */
+  /** For a reused queue: the name that the last session's had. */
   readonly previous?: string;
   readonly options: Options.AssertQueue;
   readonly consumer?: Options.Consume;
@@ -53,9 +53,9 @@ export function ownQueue(
   const nameAt = (at: number): string =>
     prefix + (manager ? `${manager.hostname}:${manager.processname}:${1 + (at % 2)}` : newId());
   return {
-    // Inboxes take turns between two names, so that a session need not wait while the last one's is deleted.
-    name: nameAt(use === "inbox" ? turn : 0),
-    previous: manager && use === "inbox" ? nameAt(turn + 1) : undefined,
+    // Sessions take turns between two names, so that one need not wait while the last one's queue is deleted.
+    name: nameAt(turn),
+    previous: manager && nameAt(turn + 1),
     reused: manager !== undefined,
     // A mirror that takes over may lack messages, so that must end the consumer. A quorum queue refuses the argument.
     consumer: quorum ? {} : { arguments: { "x-cancel-on-ha-failover": true } },

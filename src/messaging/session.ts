@@ -1,5 +1,6 @@
 // oslo.messaging on RabbitMQ, from the client's side. docs/messaging.md describes what it does on the broker.
 import type { MessagingSettings } from "../config/settings.js";
+import { messageOf } from "../util/errors.js";
 import type { Log } from "../util/log.js";
 import { Caller } from "./caller.js";
 import { connectToAny } from "./connect.js";
@@ -13,6 +14,17 @@ import type { Session, SessionOptions } from "./types.js";
 
 export * from "./errors.js";
 export type * from "./types.js";
+
+function deleteLater(link: Link, queue: string | undefined, afterMs: number, log: Log): void {
+  if (queue === undefined) return;
+  const timer = setTimeout(() => {
+    const deleting = link.work(`delete queue ${queue}`, (channel) => channel.deleteQueue(queue));
+    deleting.catch(
+      (error: unknown) => link.alive && log.warn(`Cannot delete the last session's queue: ${messageOf(error)}`),
+    );
+  }, afterMs);
+  void link.lost.then(() => clearTimeout(timer));
+}
 
 /** Makes one round over the brokers, and declares a reply queue but no exchange. Rejects with a BrokerError. */
 export async function openSession(
@@ -57,7 +69,12 @@ export async function openSession(
     lost: link.lost,
     call: (request, options) => caller.call(request, options),
     cast: (request) => publisher.publish(request.topic, encodeRequest(request)),
-    listen: (...args) => listener.listen(...args),
+    listen: async (...args) => {
+      await listener.listen(...args);
+      deleteLater(link, inbox.previous, 0, log);
+      // The server may still owe it a reply.
+      deleteLater(link, replies.previous, settings.responseTimeoutSeconds * 1000, log);
+    },
     echo: (topic, host) => listener.echo(topic, host),
     close,
   };
