@@ -220,8 +220,9 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     const { sw, settings, machine } = this.environment;
     sw.ovsdb.start();
     for (let tries = 0; !this.runner.signal.aborted; tries++) {
-      refusePythonAgent(settings, machine);
       const locked = await orFailure(sw.ovsdb.lock(LOCK));
+      // The kernel takes tens of milliseconds to list its sockets, so the first few tries do without.
+      if (typeof locked === "boolean" || tries > 10) refusePythonAgent(settings, machine);
       if (locked === true) return true;
       if (locked === false)
         throw new AgentConflict("Another holdfast is running on this host: it holds the lock in OVSDB.");

@@ -29,7 +29,14 @@ const nothing = (): Promise<void> => Promise.resolve();
 /** It has no `api`, sends no `report_state` and hears no push. */
 function readOnlyServer(reader: NeutronReader): Server {
   const start = (): void => void Object.assign(server, { state: { kind: "ready" } }).emit("ready");
-  const ignored = { subscribe: nothing, subscribeToObjects: nothing, synced: nothing, flush: nothing, stop: nothing };
+  const ignored = {
+    connect: nothing,
+    subscribe: nothing,
+    subscribeToObjects: nothing,
+    synced: nothing,
+    flush: nothing,
+    stop: nothing,
+  };
   const state: LinkState = { kind: "connecting" };
   const server: Server = Object.assign(new EventEmitter<LinkEvents>(), { state, reader, start }, ignored);
   return server;

@@ -36,11 +36,12 @@ export function findOldSwitch(answer: string): TooOld | undefined {
   return new TooOld(`Open vSwitch ${version} is too old: holdfast needs ${OLDEST_SWITCH}.0 or later`);
 }
 
-/** A switch that does not answer is not refused. */
-export async function refuseOldSwitch(vswitchd: Switch["vswitchd"]): Promise<void> {
+/** Returns whether the switch has answered. One that does not is not refused. */
+export async function refuseOldSwitch(vswitchd: Switch["vswitchd"]): Promise<boolean> {
   const answer = await orFailure(vswitchd.call("version"));
   const tooOld = typeof answer === "string" && findOldSwitch(answer);
   if (tooOld) throw tooOld;
+  return typeof answer === "string";
 }
 
 export async function findLosses(

@@ -66,6 +66,7 @@ export class Reconciler {
   probed = false;
   hold: Hold | undefined = { reason: "reading the switch", syncing: true };
   adopted: AdoptedState | undefined;
+  private isRecentSwitch = false;
   private failures: readonly (readonly [string, string])[] = [];
   /** Since when every pass has lost a race for the switch's rows. */
   private conflictsSince: number | undefined;
@@ -103,8 +104,9 @@ export class Reconciler {
     await nextTurn();
     if (!sw.ovsdb.state.connected) return;
     try {
-      // This is asked until the first write of flows, since the switch may not have been running at first.
-      if (!dataplane.started) await refuseOldSwitch(sw.vswitchd);
+      // The switch may not be running at first.
+      if (!dataplane.started) this.isRecentSwitch ||= await refuseOldSwitch(sw.vswitchd);
+      server.connect();
       ports.follow(this.integrationRow);
       this.adopted ??= await this.adopt();
       if (savedState.needsAdoption) this.adopted = await this.adoptRestored();
@@ -263,7 +265,7 @@ export class Reconciler {
     return !patch || (bridges.get(patch.bridge)?.inForce === true && innerOfport(patch, view, settings) !== undefined);
   }
 
-  /** Comes before the link to the server, whose messages change what is read here. */
+  /** Comes before the link to the server listens, since its messages change what is read here. */
   private async adopt(): Promise<AdoptedState> {
     const { settings, machine, log, sw, server, features } = this.environment;
     const { dataplane, ports, managers, downReporter, savedState } = this.parts;

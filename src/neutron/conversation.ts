@@ -18,6 +18,8 @@ export interface ConversationHooks {
   readonly types: readonly ObjectType[];
   readonly subscriptions: readonly Subscription[];
   readonly clock: ReportClock;
+  /** Aborted once the agent has read the switch, and found no reason not to run. */
+  readonly started: AbortSignal;
   readonly agentState: () => AgentState | undefined;
   readonly isStarting: () => boolean;
   readonly onMessage: (message: Message) => void;
@@ -114,6 +116,8 @@ export class Conversation {
     wait();
     await serverAnswers();
     if (!isOver()) await refuseOldServer(this.api.call);
+    const { started } = this.hooks;
+    if (!started.aborted && !isOver()) await Promise.race([once(started, "abort"), once(over, "abort")]);
     if (isOver()) return;
     await this.session.listen(this.hooks.subscriptions, this.hooks.onMessage, PLUGIN_TOPIC, this.hooks.onTooLarge);
     this.hasListened = true;

@@ -36,10 +36,12 @@ export interface Server extends EventEmitter<LinkEvents> {
   readonly reader: NeutronReader;
   /** Absent in a dry run, which must change nothing on the server. */
   readonly api?: NeutronApi;
-  /** Call this and `subscribeToObjects` before `start`. */
+  /** Call this and `subscribeToObjects` before `connect`. */
   subscribe(subscription: Subscription, handle: (message: Message) => void): void;
   /** Objects of this type then arrive as `push` events. */
   subscribeToObjects(type: ObjectType): void;
+  /** Reaches the broker and probes the server. Nothing is heard or reported before `start`. */
+  connect(): void;
   start(): void;
   stop(): Promise<void>;
   /** The host is wired, so reports no longer say that the agent is starting. */
@@ -61,6 +63,7 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
   private readonly types: ObjectType[] = [];
   private readonly routes = new Map<string, { subscription: Subscription; handle: (message: Message) => void }>();
   private readonly clock = new ReportClock();
+  private readonly started = new AbortController();
   private readonly stopping = new AbortController();
   private readonly backoff = new Backoff(250, 2000);
   /** What has been logged since the link was last ready. */
@@ -101,8 +104,13 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
     }
   }
 
-  start(): void {
+  connect(): void {
     this.running ??= this.run();
+  }
+
+  start(): void {
+    this.connect();
+    this.started.abort();
   }
 
   async stop(): Promise<void> {
@@ -154,6 +162,7 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
         { topic: `${NOTIFIER}-tunnel-update`, host: this.settings.host, hostOnly: true },
       ],
       clock: this.clock,
+      started: this.started.signal,
       agentState: this.agentState,
       isStarting: () => this.starting,
       onMessage: (message) => this.onMessage(message),
