@@ -21,7 +21,7 @@ import { refusePythonAgent, TooOld } from "./preflight.js";
 import { Reconciler, type Environment } from "./reconciler.js";
 import { Reports } from "./reports.js";
 import { ServerTasks } from "./server-tasks.js";
-import type { BridgeSnapshot, ObservedAgent, Phase, Snapshot } from "./snapshot.js";
+import type { BridgeSnapshot, ObservedAgent, Phase, RestartState, Snapshot } from "./snapshot.js";
 import { Stopwatch } from "./stopwatch.js";
 
 const LOCK = "holdfast";
@@ -40,7 +40,7 @@ function snapshotOf({ name, watch, cookie, swapped, desired, staleFlows, foreign
 export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent {
   readonly ports: PortTable;
   private readonly runner: TaskRunner;
-  private readonly tasks: Readonly<Record<"reconcile" | "audit" | "datapath", Task>>;
+  private readonly tasks: Readonly<Record<"reconcile" | "audit" | "datapath" | "restoreWait", Task>>;
   private readonly serverTasks: ServerTasks;
   private readonly cache: ResourceCache;
   private readonly dataplane: Dataplane;
@@ -73,6 +73,12 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
       reconcile: task("program the switch", () => this.pass(), 2000, afterPass),
       audit: task("audit the flows", () => this.audit(), 2000, observe),
       datapath: task("confirm ports", () => this.awaitDatapath(), 1000, observe),
+      restoreWait: task(
+        "see to flow-restore-wait",
+        () => this.dataplane.restoreWait.step(),
+        500,
+        () => this.emit("change"),
+      ),
     });
     const wake = (afterMs?: number): void => tasks.reconcile.wake(afterMs);
     const serverTasks = (this.serverTasks = new ServerTasks(server, runner, log, observe));
@@ -80,7 +86,13 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     const ports = (this.ports = new PortTable(settings));
     const cache = (this.cache = new ResourceCache(settings.host, server.reader, log, types));
     const changed = (lostBridge?: string): void => this.switchChanged(lostBridge);
-    const dataplane = (this.dataplane = new Dataplane(environment, { wake, changed }));
+    const lookAtWait = (afterMs?: number): void => tasks.restoreWait.wake(afterMs);
+    const waitEnded = (): void => {
+      // ovs-ctl may have written the flows that it saved over newer ones.
+      this.auditor.invalidate();
+      changed();
+    };
+    const dataplane = (this.dataplane = new Dataplane(environment, { wake, changed, lookAtWait, waitEnded }));
     const auditor = (this.auditor = new Auditor(log, dataplane.bridges, (afterMs) => tasks.audit.wake(afterMs)));
     const running = (): readonly Manager[] | undefined => (dataplane.started ? this.managers : undefined);
     const inputs = { settings, log, cache, ports, view: () => sw.ovsdb.view };
@@ -174,7 +186,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
       });
       this.listen();
       this.schedule();
-      await Promise.race([this.runner.run(), evicted]);
+      await Promise.race([this.runner.run().finally(() => this.dataplane.restoreWait.stop()), evicted]);
     } finally {
       this.stop();
       for (const { watch } of this.dataplane.bridges.values()) watch.stop();
@@ -187,6 +199,14 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
 
   stop(): void {
     this.runner.stop();
+  }
+
+  get switchRestart(): RestartState {
+    return this.health.switchRestart;
+  }
+
+  holdSwitch(until: AbortSignal): void {
+    this.dataplane.restoreWait.hold(until);
   }
 
   resync(): void {
@@ -217,6 +237,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     const { ports, cache, reports } = this;
     const wake = (): void => this.tasks.reconcile.wake();
     sw.ovsdb.on("change", wake).on("state", () => this.switchChanged());
+    sw.ovsdb.on("change", () => this.tasks.restoreWait.wake());
     cache.on("change", wake).on("change", () => this.dataplane.started && this.stopwatch.serverChanged());
     server.on("state", wake).on("push", (push) => {
       cache.push(push);
@@ -286,6 +307,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     this.health.synced = false;
     this.tasks.reconcile.hurry();
     this.tasks.datapath.hurry();
+    this.tasks.restoreWait.hurry();
     this.observe();
   }
 
@@ -318,6 +340,7 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     this.events.owners(this.reconciler.quarantined);
     this.events.ports(dirty);
     for (const task of [this.tasks.audit, this.tasks.datapath, this.reports.task]) task.wake();
+    if (!this.dataplane.restoreWait.atRest) this.tasks.restoreWait.wake();
     for (const manager of this.managers) manager.afterPass?.();
     this.reports.up.track(dirty);
     this.ports.markClean(dirty);

@@ -8,11 +8,12 @@ import type { Overdue } from "../util/backlog.js";
 import { timeStamp } from "../util/clock.js";
 import type { Environment, Reconciler, ReconcilerParts } from "./reconciler.js";
 import type { Reports } from "./reports.js";
-import type { Phase, Problem } from "./snapshot.js";
+import type { Phase, Problem, RestartState } from "./snapshot.js";
 
 /** Far longer than any one step takes on a full host. */
 export const OVERDUE_MS = 20_000;
 const MOST_OF_A_KIND = 5;
+const HELD_BACK = "ovs-vswitchd is held back by flow-restore-wait";
 
 interface Parts extends ReconcilerParts {
   readonly reconciler: Reconciler;
@@ -55,6 +56,7 @@ export class Health {
     const bridges = [...dataplane.bridges.values()];
     const lost = bridges.find(({ watch }) => !watch.connected);
     if (lost) return { name: "holding", reason: `the bridge ${lost.name} does not answer` };
+    if (dataplane.restoreWait.waiting) return { name: "syncing", reason: HELD_BACK };
     const changed = bridges.find(({ needsAudit, known }) => needsAudit || !known);
     if (this.synced && changed) return { name: "syncing", reason: `checking the flows of ${changed.name}` };
     return this.synced ? { name: "in-sync" } : { name: "syncing", reason: this.outstanding() ?? "finishing" };
@@ -88,6 +90,29 @@ export class Health {
     const { name, watch, swapped } = this.parts.dataplane.integration;
     if (!state.connected) return `no connection to ovsdb-server: ${state.reason ?? "connecting"}`;
     return swapped && view?.bridges.has(name) && !watch.connected ? "ovs-vswitchd does not answer" : undefined;
+  }
+
+  /** None of this depends on the server, because the flows come from memory. */
+  get switchRestart(): RestartState {
+    const { dataplane, tasks } = this.parts;
+    const { restoreWait, meters, bridges, started } = dataplane;
+    const behind = [...bridges.values()].find(({ known }) => !known);
+    const missing = started
+      ? behind && `${behind.name} does not have its flows`
+      : `the agent has no flows to restore yet (${this.phase.reason ?? ""})`;
+    const trouble =
+      this.switchOutage ?? tasks.reconcile.failure ?? missing ?? (restoreWait.waiting ? HELD_BACK : undefined);
+    const unfinished = !restoreWait.atRest
+      ? "flow-restore-wait is being removed"
+      : meters.lifted
+        ? "the meters are being set"
+        : null;
+    return {
+      refusal: trouble ?? null,
+      pending: trouble ?? unfinished,
+      waitIsSet: restoreWait.held,
+      ...restoreWait.restarts,
+    };
   }
 
   /** Whether a port that was bound to this host now would stay unwired. */

@@ -1,7 +1,7 @@
 // All that the diagnostics and the service may know of a running agent.
 import type { AdoptedState } from "../dataplane/adoption.js";
 import type { Settings } from "../config/settings.js";
-import type { BridgeStatus, Status } from "../control/shapes.js";
+import type { BridgeStatus, Status, SwitchRestart } from "../control/shapes.js";
 import type { Switch } from "../dataplane/switch.js";
 import type { Resources } from "../model/resources.js";
 import type { SwitchView } from "../model/switch.js";
@@ -59,11 +59,16 @@ export interface SwitchReader {
   readonly vswitchd: Pick<Switch["vswitchd"], "call">;
 }
 
+export type RestartState = Omit<SwitchRestart, "run" | "ovsdb">;
+
 export interface ObservedAgent {
   readonly phase: Phase;
+  readonly switchRestart: RestartState;
   snapshot(): Snapshot;
   /** Pulls everything again and audits the switch. The phase is `syncing` until that is done. */
   resync(): void;
+  /** Keeps `flow-restore-wait` set for each restart of ovs-vswitchd, until the signal is aborted. */
+  holdSwitch(until: AbortSignal): void;
   on(event: "change", listener: () => void): unknown;
   off(event: "change", listener: () => void): unknown;
 }

@@ -219,6 +219,22 @@ export function createProgram(exit: (code: number) => void): Command {
       .option("--timeout <seconds>", "wait this long for the sync", seconds, 300),
   );
 
+  const upgrades = [
+    "restart-switch -- apt-get install openvswitch-switch",
+    "restart-switch -- systemctl restart openvswitch-switch",
+  ];
+  add(
+    "restart-switch",
+    "run a command that restarts Open vSwitch, and keep running conversations going",
+    upgrades,
+    async (command) =>
+      (await import("./restart-switch.js")).restartSwitch(command.args as [string, ...string[]], command.opts()),
+  )
+    .argument("<command...>", "the command that upgrades or restarts it, with its arguments")
+    .passThroughOptions()
+    .option(...dryRun)
+    .option("--timeout <seconds>", "wait this long for the switch after the command", seconds, 120);
+
   addConfigOptions(
     add("sweep", "after a roll-back, remove holdfast's unreachable flows", ["sweep --wait 300"], async (command) =>
       (await import("./sweep.js")).sweep(sourcesOf(command), command.opts()),

@@ -8,6 +8,10 @@ import { SwitchError } from "../ovs/openflow/errors.js";
 import { Int } from "../pipeline/tables.js";
 import { Exit, Failure } from "../control/protocol.js";
 import { pause } from "../util/backoff.js";
+import { abandonWait } from "../dataplane/restore-wait.js";
+import { withOvsdb } from "../ovs/ovsdb/ovsdb.js";
+import { orFailure } from "../util/errors.js";
+import { runningStatus } from "./ask.js";
 import { commandLog, isDebugging, settingsFrom } from "./settings.js";
 import { count, Progress, show, type Format } from "./terminal.js";
 import { Meters } from "../ovs/openflow/meters.js";
@@ -51,7 +55,9 @@ async function sweepBridge(ofctl: Ofctl, bridge: string, seconds: number, progre
 }
 
 export async function sweep(sources: Sources, options: Format & { wait: number }): Promise<number> {
-  const { ovsRunDirectory, bridges } = settingsFrom(sources);
+  const { ovsRunDirectory, bridges, ovsdb } = settingsFrom(sources);
+  // A holdfast that was killed during a restart of the switch would keep the Python agent from connecting.
+  if (!(await runningStatus())) await orFailure(withOvsdb(ovsdb, abandonWait));
   const bridge = bridges.integration;
   const progress = new Progress(options);
   const removed = await sweepBridge(

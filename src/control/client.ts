@@ -40,13 +40,13 @@ export class Client {
 
   /**
    * Hears answers until the listener is satisfied or the time is up. With `awaitAgent`, that spans starts and
-   * restarts of the agent. It rejects if there never was an answer.
+   * restarts of the agent. It rejects if there never was an answer. `over` hangs up.
    */
   async follow<R extends Request>(
     request: R,
     seconds: number,
     listener: Listener<R>,
-    { awaitAgent = true } = {},
+    { awaitAgent = true, over }: { awaitAgent?: boolean; over?: AbortSignal } = {},
   ): Promise<Followed<AnswerTo<R>>> {
     const deadline = performance.now() + seconds * 1000;
     let last: AnswerTo<R> | undefined;
@@ -54,7 +54,7 @@ export class Client {
       // The watch begins before the attempt, or a socket that appears between the two would be missed.
       const arrival = first ? undefined : this.watchForAgent();
       try {
-        const ending = await this.reach(request, deadline, (answer) => listener((last = answer)));
+        const ending = await this.reach(request, deadline, (answer) => listener((last = answer)), over);
         const leftMs = deadline - performance.now();
         if (ending === "gone" && awaitAgent && leftMs > 0) {
           await arrival?.within(Math.min(leftMs, LOOK_AGAIN_MS));
@@ -70,13 +70,18 @@ export class Client {
   }
 
   /** One conversation, on whichever socket the agent has. */
-  private async reach<R extends Request>(request: R, deadline: number, listener: Listener<R>): Promise<Ending> {
+  private async reach<R extends Request>(
+    request: R,
+    deadline: number,
+    listener: Listener<R>,
+    over?: AbortSignal,
+  ): Promise<Ending> {
     const spare = spareDirectoryOf(this.directory);
     const giveUpAt = Math.max(deadline, performance.now() + FIRST_ANSWER_MS);
-    while (performance.now() < giveUpAt) {
-      let outcome = await this.converse(this.path, request, deadline, listener);
+    while (performance.now() < giveUpAt && !over?.aborted) {
+      let outcome = await this.converse(this.path, request, deadline, listener, over);
       if (outcome === "absent" && spare !== undefined && isPrivate(spare))
-        outcome = await this.converse(socketIn(spare), request, deadline, listener);
+        outcome = await this.converse(socketIn(spare), request, deadline, listener, over);
       if (outcome !== "crowded") return outcome === "absent" ? "gone" : outcome;
       await pause(CROWDED_MS * (0.5 + Math.random()));
     }
@@ -88,9 +93,10 @@ export class Client {
     request: R,
     deadline: number,
     listener: Listener<R>,
+    over?: AbortSignal,
   ): Promise<Ending | Refusal> {
     return new Promise((resolve, reject) => {
-      const socket = net.connect(path);
+      const socket = net.connect({ path, signal: over });
       let timer: NodeJS.Timeout | undefined;
       let ended = false;
       let ifClosed: Ending | Refusal = "absent";

@@ -1,7 +1,17 @@
 // A client sends one line of JSON, and gets one or more. The command may be newer than the agent that it asks.
 import { lstatSync } from "node:fs";
 import { join, resolve } from "node:path";
-import type { Drops, FlowLine, PortStatus, PortWait, Status, Trace, TunnelPeer, UnpluggedPort } from "./shapes.js";
+import type {
+  Drops,
+  FlowLine,
+  PortStatus,
+  PortWait,
+  Status,
+  SwitchRestart,
+  Trace,
+  TunnelPeer,
+  UnpluggedPort,
+} from "./shapes.js";
 import { unlessSystemError } from "../util/errors.js";
 import type { Request } from "./requests.js";
 
@@ -36,6 +46,8 @@ interface Answers {
   "watch-status": Status;
   resync: Status;
   "watch-port": PortWait;
+  "watch-switch": SwitchRestart;
+  "hold-switch": SwitchRestart;
 }
 
 export type AnswerTo<R extends Request> = Answers[R["ask"]];

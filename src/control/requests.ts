@@ -32,7 +32,7 @@ export const request = z.discriminatedUnion("ask", [
   z.object({ ask: z.literal(["ports", "flows"]), port: name.optional() }),
   traceQuestion.extend({ ask: z.literal("trace") }),
   // These answer again at each change, until the client hangs up.
-  z.object({ ask: z.literal(["watch-status", "resync"]) }),
+  z.object({ ask: z.literal(["watch-status", "resync", "watch-switch", "hold-switch"]) }),
   z.object({ ask: z.literal("watch-port"), port: name, version: name.optional() }),
 ]);
 

@@ -294,3 +294,23 @@ export interface PeerProbe {
   /** The largest packet that was answered, in bytes. */
   readonly pathMtu: number | null;
 }
+
+/** What the agent tells `restart-switch`. */
+export interface SwitchRestart {
+  /** Differs from one run of the agent to the next. */
+  readonly run: string;
+  /** Why the agent could not carry a restart now. */
+  readonly refusal: string | null;
+  /** What is left to do of a restart. */
+  readonly pending: string | null;
+  readonly waitIsSet: boolean;
+  /** How many restarts have had their flows back before the daemon resumed, and how many have not. */
+  readonly covered: number;
+  readonly uncovered: number;
+  /** For the command to remove `flow-restore-wait`, should the agent end. */
+  readonly ovsdb: {
+    readonly connections: readonly string[];
+    readonly tls?: { readonly caFile?: string; readonly certFile?: string; readonly keyFile?: string };
+    readonly timeoutSeconds: number;
+  };
+}

@@ -11,6 +11,7 @@ import { nextTurn } from "../util/turns.js";
 import { Bridge, OwnerRejected, type BridgeEvents } from "./bridge.js";
 import { BridgeSetup } from "./bridge-setup.js";
 import { MeterTable } from "./meter-table.js";
+import { RestoreWait, type WaitEvents } from "./restore-wait.js";
 import { RowWriter } from "./row-writer.js";
 import type { SwitchContext } from "./switch.js";
 
@@ -25,12 +26,13 @@ export class Dataplane {
   readonly rows: RowWriter;
   readonly setup: BridgeSetup;
   readonly meters: MeterTable;
+  readonly restoreWait: RestoreWait;
   /** How often somebody else's change has been undone. */
   repairs = 0;
 
   constructor(
     private readonly context: SwitchContext,
-    events: BridgeEvents,
+    events: BridgeEvents & WaitEvents,
   ) {
     const { settings, log, sw } = context;
     for (const name of bridgeNames(settings))
@@ -38,7 +40,9 @@ export class Dataplane {
     this.integration = this.bridges.get(settings.bridges.integration) as Bridge;
     this.rows = new RowWriter(sw.ovsdb, (what) => this.repaired(what));
     this.setup = new BridgeSetup(context, this.rows, this.bridges);
-    this.meters = new MeterTable(sw.meters, log, (count) => {
+    this.restoreWait = new RestoreWait(context, this.bridges, this.integration, events);
+    const isWaiting = (): Promise<boolean> => this.restoreWait.isWaiting();
+    this.meters = new MeterTable(sw.meters, log, isWaiting, (count) => {
       // A controller action keeps the datapath's number for its meter, which another meter may have now.
       this.integration.invalidate();
       this.repaired(`${count} meters on ${this.integration.name}`);

@@ -8,7 +8,12 @@ import type { Switch } from "./switch.js";
 
 type OnSwitch = Map<number, Meter | undefined>;
 
+/** More packets or kilobits than any host carries in a second. */
+const NO_LIMIT = { rate: 1_000_000_000, burst: 0 };
+
 export class MeterTable {
+  /** Whether the meters limit nothing, until the end of `flow-restore-wait`. */
+  lifted = false;
   /** Absent while it is not known which meters br-int has. */
   private onSwitch: OnSwitch | undefined;
   /** The meters that are deleted when nobody wants them: this run's, and those in scope at its start. */
@@ -22,6 +27,7 @@ export class MeterTable {
   constructor(
     private readonly meters: Switch["meters"],
     private readonly log: Log,
+    private readonly isWaiting: () => Promise<boolean>,
     private readonly repaired: (count: number) => void,
   ) {}
 
@@ -38,10 +44,13 @@ export class MeterTable {
 
   /** Returns whether it has added a meter. If the switch refuses one, it also refuses that one port's flow. */
   async put(wanted: ReadonlyMap<number, Meter>): Promise<boolean> {
-    this.wanted = wanted;
+    // The kernel's cached flows name meters by the last daemon's numbers, which this one gives to other meters.
+    const lift = wanted.size > 0 && (await this.isWaiting());
+    this.wanted = lift ? new Map(Array.from(wanted, ([id, meter]) => [id, { ...meter, ...NO_LIMIT }])) : wanted;
     for (const id of wanted.keys()) this.ours?.add(id);
     const changes = this.changesFor(this.onSwitch ?? new Map<number, Meter>());
     const refusals = await this.apply(changes);
+    this.lifted = lift;
     const text = [...refusals].map(([id, reason]) => `${id} (${reason})`).join(", ");
     if (text !== "" && text !== this.refusals) this.log.warn(`The switch refuses meters: ${text.slice(0, 300)}`);
     this.refusals = text;

@@ -1,4 +1,5 @@
 // What the agent does with each request on its socket.
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import type { ObservedAgent, SwitchReader } from "../agent/snapshot.js";
 import { pause } from "../util/backoff.js";
@@ -11,7 +12,7 @@ import { shared } from "../util/shared.js";
 import { findPorts, portStatusOf, portWaitOf } from "./ports.js";
 import { Exit, Failure } from "../control/protocol.js";
 import { type Request, request } from "../control/requests.js";
-import type { PortStatus, Status } from "../control/shapes.js";
+import type { PortStatus, Status, SwitchRestart } from "../control/shapes.js";
 import { statusOf } from "./status.js";
 import type { Handler } from "../control/socket.js";
 import { trace } from "./trace.js";
@@ -55,6 +56,7 @@ class Answers {
     () => this.beginResync(),
     () => this.outwaitResync(),
   );
+  private readonly run = randomUUID();
   private resyncedAt = -Infinity;
 
   constructor(
@@ -107,6 +109,13 @@ class Answers {
       }
       case "watch-status":
         return watchStatus();
+      case "hold-switch":
+      case "watch-switch": {
+        if (asked.ask === "hold-switch") agent.holdSwitch(hungUp);
+        const { ovsdb } = agent.snapshot().settings;
+        const look = (): SwitchRestart => ({ ...agent.switchRestart, run: this.run, ovsdb });
+        return this.watch(paces.statusWatch, look, STATUS_EVERY_MS, send, hungUp);
+      }
       case "watch-port":
         await Promise.race([this.catchUp(), once(hungUp, "abort")]);
         return this.watch(

@@ -51,6 +51,8 @@ function describeRow(change: RowChange, view: SwitchView): RowPlan {
   switch (change.kind) {
     case "add-manager":
       return row("add", "manager", change.target);
+    case "edit-controller":
+      return row("change", "bridge", change.bridge, describeEdit({ controller: { type: change.edit.type } }));
     case "add-bridge":
       return row("add", "bridge", change.name, describeEdit(change.edit));
     case "edit-bridge":
@@ -85,6 +87,7 @@ function describeRow(change: RowChange, view: SwitchView): RowPlan {
 /** A port's tag is shown with the port, and holdfast's own records are of no interest. */
 function isShownElsewhere(change: RowChange): boolean {
   if (change.kind === "edit-port" && change.edit.tag && change.edit.vlanMode !== "access") return true;
+  if (change.kind === "edit-controller") return false;
   const keys = "edit" in change ? Object.keys(change.edit.externalIds ?? {}) : [];
   return keys.length > 0 && keys.every((key) => key.startsWith("holdfast-"));
 }

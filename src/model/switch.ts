@@ -34,9 +34,9 @@ export interface PortRow extends Row {
   readonly interfaces: readonly InterfaceRow[];
 }
 
-interface ControllerRow {
-  readonly uuid: string;
+export interface ControllerRow extends Omit<Row, "otherConfig"> {
   readonly target: string;
+  readonly type?: string;
 }
 
 export interface BridgeRow extends Row {
@@ -108,6 +108,10 @@ export interface BridgeEdit extends RowEdit {
   readonly addController?: { readonly target: string; readonly inactivityProbeMs: number };
 }
 
+interface ControllerEdit extends RowEdit {
+  readonly type: string | null;
+}
+
 export interface PortEdit extends RowEdit {
   readonly tag?: number | null;
   readonly trunks?: readonly number[];
@@ -143,6 +147,12 @@ export interface QosSpec extends QueueSpec {
 /** One write to OVSDB. Rows are named by their uuids. */
 export type RowChange =
   | { readonly kind: "add-manager"; readonly target: string; readonly inactivityProbeMs: number }
+  | {
+      readonly kind: "edit-controller";
+      readonly bridge: string;
+      readonly controller: string;
+      readonly edit: ControllerEdit;
+    }
   | { readonly kind: "add-bridge"; readonly name: string; readonly edit: BridgeEdit }
   | { readonly kind: "edit-bridge"; readonly bridge: string; readonly edit: BridgeEdit }
   /** It fails unless the bridge still has just these ports. */
@@ -166,3 +176,6 @@ export type RowChange =
   | { readonly kind: "clear-qos"; readonly port: string }
   | { readonly kind: "delete-qos"; readonly qos: string }
   | { readonly kind: "delete-queue"; readonly queue: string };
+
+/** Or a write to the root row, which belongs to no owner. */
+export type SwitchChange = RowChange | { readonly kind: "edit-switch"; readonly otherConfig: MapEdit };

@@ -2,73 +2,102 @@ import { readFileSync } from "node:fs";
 import { expect } from "chai";
 import { FLOOD_RULES } from "../lab/flood.js";
 import * as lab from "../lab/index.js";
-import { BOTH_WAYS, BULK, BULK_ALLOWED, qosPolicy, steadyRate } from "../lab/qos.js";
+import { BOTH_WAYS, BULK, BULK_ALLOWED, type QosRule, qosPolicy, steadyRate } from "../lab/qos.js";
 import { note, PACE, type Stage, TYPES } from "./stage.js";
 
-/** All that an upgrade does to the daemons, once the new files are unpacked. */
-const PACKAGE_SCRIPT = `
-  export DPKG_MAINTSCRIPT_PACKAGE=openvswitch-switch DPKG_MAINTSCRIPT_NAME=postinst
-  /var/lib/dpkg/info/openvswitch-switch.postinst configure 1`;
-
-/** The longer of a pair's two silences, in seconds. */
-function pauseOf(pair: lab.Pair, { losses }: lab.Tally): number {
-  const ways = losses.filter((way) => pair.some(({ name }) => way.startsWith(`${name} `)));
-  return (Math.max(0, ...ways.map((way) => Number(/: (\d+), from/.exec(way)![1]))) * PACE.everyMs) / 1000;
-}
+/** All that an upgrade does to the daemons, before and after it unpacks the new files. */
+const APT_GET = `#!/bin/sh -e
+  export DPKG_MAINTSCRIPT_PACKAGE=openvswitch-switch
+  DPKG_MAINTSCRIPT_NAME=preinst /var/lib/dpkg/info/openvswitch-switch.preinst upgrade 3.0
+  DPKG_MAINTSCRIPT_NAME=postinst /var/lib/dpkg/info/openvswitch-switch.postinst configure 3.0`;
+/** These are meters, and let all of the test's traffic through. */
+const PACKET_RATES = ["egress", "ingress"].map((direction): QosRule => [
+  "packet_rate_limit",
+  { max_kpps: 5, max_burst_kpps: 5, direction },
+]);
 
 export function describeSwitchRestarts(stage: Stage): void {
   describe("the switch's restart", () => {
-    /** These have not spoken yet, so the kernel has no flow for them. */
+    /** These do not speak before a restart, so the kernel has no flow for them. */
     let idle: lab.Guest, outside: lab.Machine;
+    let metered: lab.Pair, path: string, remakesTunnels: boolean;
 
     async function followRunbook(): Promise<void> {
       const page = readFileSync(`${lab.CHECKOUT}/docs/runbooks/open-vswitch.md`, "utf8");
-      for (const line of /^```sh\n(.*?)\n```/ms.exec(page)![1]!.split("\n")) {
-        if (line.startsWith("holdfast ")) await stage.here.run("", ...lab.HOLDFAST, ...line.split(" ").slice(1));
-        else await stage.here.vm.sh(line.startsWith("apt-get ") ? PACKAGE_SCRIPT : line);
-      }
+      for (const line of /^```sh\n(.*?)\n```/ms.exec(page)![1]!.split("\n"))
+        await stage.here.run("env", `PATH=${path}`, ...lab.HOLDFAST, ...line.split(" ").slice(1));
+    }
+
+    async function reload(): Promise<void> {
+      await stage.here.vm.sh("systemctl reload openvswitch-switch");
+      await lab.waitInSync(stage.here);
     }
 
     /** How long a conversation waits that begins as ovs-vswitchd ends. */
     async function timeNewcomer(): Promise<number> {
-      const { agent } = stage.here;
+      const { agent, vm } = stage.here;
       const logged = agent.log().length;
-      const waitLine = (text: string) => agent.until(text, () => agent.log().includes(text, logged), { seconds: 240 });
-      await waitLine("Lost the connection to a bridge");
+      await agent.until("the switch to go", () => agent.log().includes("Lost the connection to a bridge", logged), {
+        seconds: 240,
+      });
       const began = performance.now();
-      // By then the old daemon is gone, and cannot cache a flow for the pair.
-      await waitLine("no connection to ovsdb-server");
+      await vm.sh(`while kill -0 ${oldPid}; do sleep 0.2; done`);
       await lab.waitAnswers(outside, idle, { seconds: 180 });
       return (performance.now() - began) / 1000;
     }
 
-    before(async () => {
-      const [lan] = stage.scene.networks;
-      const groups = [stage.scene.group, await lab.cloud.group(FLOOD_RULES)];
-      const fields = { qos_policy_id: (await qosPolicy(lab.cloud, ...BOTH_WAYS)).id };
-      [idle, outside] = await Promise.all([stage.here.guest(lan!, { groups, fields }), lab.Outside.on(lan!)]);
-      await lab.waitInSync(stage.here);
-    });
-
-    it("as the runbook has it costs a pause, but lets nothing through, and brings back every flow and limit", async () => {
+    let oldPid: string;
+    async function expectNoPause(action: () => Promise<void>): Promise<void> {
       const { here, scene } = stage;
       const pid = () => here.vm.sh("cat /run/openvswitch/ovs-vswitchd.pid");
-      const state = async () => [...(await here.allFlows()), ...(await here.ofctl("dump-meters br-int")).split("\n")];
-      const [oldPid, before] = [await pid(), await state()];
-      let waited = 0;
+      const state = async () => [
+        ...(await here.allFlows()),
+        ...(await here.ofctl("dump-meters br-int")).split("\n"),
+        await here.vsctl("get Open_vSwitch . other_config"),
+        await here.vsctl("--columns=type,external_ids list Controller"),
+      ];
+      const before = await state();
+      oldPid = await pid();
+      const isTunnel = (_: unknown, i: number) => TYPES[i] !== "vlan" && TYPES[i] !== "flat";
+      const tunnels = scene.pairs.filter(isTunnel);
+      const others = [...scene.pairs.filter((pair) => !tunnels.includes(pair)), metered];
+      let [waited, rest] = [0, undefined as unknown as lab.Tally];
       const restart = async () => {
-        [waited] = await Promise.all([timeNewcomer(), followRunbook()]);
-        await lab.waitConnected(scene.pairs);
+        [waited] = await Promise.all([timeNewcomer(), action()]);
+        await lab.waitConnected(tunnels);
       };
-      const tally = await lab.watch(scene.pairs, restart, PACE);
-      const pauses = scene.pairs.map((pair, i) => `${TYPES[i]} ${pauseOf(pair, tally).toFixed(1)} s`);
-      note(`${tally.lost} of ${tally.sent} lost: ${pauses.join(", ")}. A new pair waited ${waited.toFixed(1)} s`);
+      const tunnel = await lab.watch(tunnels, async () => (rest = await lab.watch(others, restart, PACE)), PACE);
+      note(`${rest.lost} of ${rest.sent} lost, and in tunnels ${tunnel.lost} of ${tunnel.sent}`);
+      note(`A new pair waited ${waited.toFixed(1)} s`);
 
       expect(await pid(), "ovs-vswitchd").to.not.equal(oldPid);
-      expect(tally).to.include({ leaked: 0, broken: 0 });
+      lab.expectUndisturbed(rest);
+      lab.expectUndisturbed(remakesTunnels ? { ...tunnel, lost: 0 } : tunnel);
       expect(await state()).to.have.members(before);
       const rates = await Promise.all([steadyRate(idle, outside, BULK), steadyRate(outside, idle, BULK)]);
       for (const rate of rates) expect(rate).to.be.closeTo(BULK_ALLOWED.perSecond, BULK_ALLOWED.perSecond / 10);
-    }).timeout(400_000);
+    }
+
+    before(async () => {
+      const { here, scene } = stage;
+      const [lan] = scene.networks;
+      const groups = [scene.group, await lab.cloud.group(FLOOD_RULES)];
+      const limited = async (rules: QosRule[]) =>
+        here.guest(lan!, { groups, fields: { qos_policy_id: (await qosPolicy(lab.cloud, ...rules)).id } });
+      [idle, outside] = await Promise.all([limited(BOTH_WAYS), lab.Outside.on(lan!)]);
+      metered = [scene.pairs[0]![0], await limited(PACKET_RATES)];
+      await lab.waitInSync(here);
+      expect(await here.flows("br-int")).to.satisfy((flows: string[]) => flows.some((flow) => flow.includes("meter:")));
+      await here.vm.sh(`cat >/usr/local/bin/apt-get <<'END'\n${APT_GET}\nEND\nchmod +x /usr/local/bin/apt-get`);
+      path = `${here.vm.offer(["apt-get"])}:${process.env.PATH}`;
+      // Before 3.1.1, ovs-vswitchd deletes the kernel's tunnel devices as it starts.
+      remakesTunnels = / 3\.(0\.\d+|1\.0)$/m.test(await here.appctl("version"));
+    });
+
+    it("as the runbook has it costs running conversations nothing, and brings back every flow and limit", () =>
+      expectNoPause(followRunbook)).timeout(400_000);
+
+    it("by the distribution's reload does the same, although ovs-save cannot restore a flow with a meter", () =>
+      expectNoPause(reload)).timeout(400_000);
   });
 }

@@ -6,6 +6,7 @@ import {
   type MapEdit,
   type PortRow,
   type RowChange,
+  type SwitchChange,
   type SwitchView,
   findPortRow,
 } from "../../model/switch.js";
@@ -30,6 +31,7 @@ class Transaction {
   readonly qos;
   readonly queues;
   readonly managers: string[];
+  otherConfig;
 
   constructor(
     view: SwitchView,
@@ -39,10 +41,11 @@ class Transaction {
     this.qos = new Map(view.qos);
     this.queues = new Map(view.queues);
     this.managers = [...view.managers];
+    this.otherConfig = view.otherConfig;
   }
 
   /** Like ovsdb-server, this looks at the rows as they were before the first write. */
-  allows(change: RowChange): boolean {
+  allows(change: SwitchChange): boolean {
     if (change.kind === "delete-bridge") {
       const ports = [...(this.bridge(change.bridge)?.ports.values() ?? [])];
       return ports.every(({ uuid }) => change.ports.includes(uuid));
@@ -51,10 +54,15 @@ class Transaction {
   }
 
   /** Returns false if a row is missing or a name is taken. */
-  write(change: RowChange): boolean {
+  write(change: SwitchChange): boolean {
     switch (change.kind) {
       case "add-manager":
         return this.managers.push(change.target) > 0;
+      case "edit-switch":
+        this.otherConfig = edited({ otherConfig: this.otherConfig }, change).otherConfig;
+        return true;
+      case "edit-controller":
+        return this.editController(change);
       case "add-bridge": {
         const blank = { datapathType: "", protocols: [], mcastSnooping: false, controllers: [], ports: new Map() };
         const row = { ...MAPS, ...blank, uuid: this.newUuid(), name: change.name };
@@ -103,8 +111,18 @@ class Transaction {
 
   private editBridge(row: BridgeRow | undefined, { addProtocols = [], addController, ...edit }: BridgeEdit): boolean {
     if (row === undefined) return false;
-    const controllers = addController ? [{ uuid: this.newUuid(), target: addController.target }] : row.controllers;
+    const controllers = addController
+      ? [{ uuid: this.newUuid(), target: addController.target, externalIds: {} }]
+      : row.controllers;
     this.bridges.set(row.name, { ...edited(row, edit), controllers, protocols: [...row.protocols, ...addProtocols] });
+    return true;
+  }
+
+  private editController({ bridge: uuid, controller, edit }: RowChange & { kind: "edit-controller" }): boolean {
+    const bridge = this.bridge(uuid);
+    if (bridge === undefined) return false;
+    const controllers = bridge.controllers.map((row) => (row.uuid === controller ? edited(row, edit) : row));
+    this.bridges.set(bridge.name, { ...bridge, controllers });
     return true;
   }
 
@@ -131,8 +149,13 @@ class Transaction {
 }
 
 /** The view after the changes, or nothing if ovsdb-server would make none of them. */
-export function transact(view: SwitchView, changes: readonly RowChange[], uuid: () => string): SwitchView | undefined {
+export function transact(
+  view: SwitchView,
+  changes: readonly SwitchChange[],
+  uuid: () => string,
+): SwitchView | undefined {
   const rows = new Transaction(view, uuid);
   if (!changes.every((change) => rows.allows(change)) || !changes.every((change) => rows.write(change))) return;
-  return { ...view, bridges: rows.bridges, qos: rows.qos, queues: rows.queues, managers: rows.managers };
+  const { bridges, qos, queues, managers, otherConfig } = rows;
+  return { ...view, bridges, qos, queues, managers, otherConfig };
 }

@@ -3,7 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
 import type { Meter, MeterChange } from "../../model/meter.js";
-import type { RowChange, SwitchView } from "../../model/switch.js";
+import type { RowChange, SwitchChange, SwitchView } from "../../model/switch.js";
 import { placeOf, type DumpedFlow } from "../../ovs/openflow/dump.js";
 import { FlowRejected } from "../../ovs/openflow/errors.js";
 import type { WatchEvents } from "../../ovs/openflow/watch.js";
@@ -47,7 +47,7 @@ export class MemorySwitch extends EventEmitter<MemoryEvents> {
     return [...this.tablesOf(bridge).flows.values()];
   }
 
-  transact(changes: readonly RowChange[]): boolean {
+  transact(changes: readonly SwitchChange[]): boolean {
     if (changes.length === 0) return true;
     const [before, after] = [this.view, transact(this.view, changes, randomUUID)];
     if (after === undefined) return false;
@@ -58,7 +58,8 @@ export class MemorySwitch extends EventEmitter<MemoryEvents> {
       const claimed = old.controllers.length === 0 && (now?.controllers.length !== 0 || now.failMode !== old.failMode);
       if (claimed || !now) this.tablesOf(name).deleteAll();
     }
-    this.emit("rows", changes, before);
+    const owned = changes.filter((change) => change.kind !== "edit-switch");
+    this.emit("rows", owned, before);
     return true;
   }
 
@@ -104,7 +105,7 @@ export class MemorySwitch extends EventEmitter<MemoryEvents> {
       start: () => void this.on("rows", follow),
       stop: () => void this.off("rows", follow),
       lock: () => later(() => true),
-      apply: (changes: readonly RowChange[]) => later(() => this.transact(changes)),
+      apply: (changes: readonly SwitchChange[]) => later(() => this.transact(changes)),
       catchUp: nothing,
     });
     return ovsdb;

@@ -1,10 +1,10 @@
 // Packet-ins and packet-outs, over a bridge's management socket. That needs no Controller row, and flushes no flow.
 import { EventEmitter } from "node:events";
 import { CONTROLLER_ID } from "./actions.js";
-import { Channel } from "./channel.js";
 import { SwitchError } from "./errors.js";
 import type { Register } from "./flow.js";
 import { Type, type Message } from "./messages.js";
+import { Redial } from "./redial.js";
 
 export interface PacketIn {
   /** All of it, as it was at the controller action. A guest may have written every byte. */
@@ -101,53 +101,37 @@ function readPacketIn({ type, body }: Message): PacketIn | undefined {
 
 /** Hears the `controller` actions that have holdfast's id. It connects again whenever the bridge has been away. */
 export class Packets extends EventEmitter<PacketEvents> {
-  private channel: Channel | undefined;
-  private retry: NodeJS.Timeout | undefined;
-  private running = false;
+  private readonly redial: Redial;
 
   constructor(
-    private readonly runDirectory: string,
+    runDirectory: string,
     private readonly bridge: string,
   ) {
     super();
-  }
-
-  start(): void {
-    if (this.running) return;
-    this.running = true;
-    this.connect();
-  }
-
-  stop(): void {
-    this.running = false;
-    clearTimeout(this.retry);
-    this.channel?.close();
-  }
-
-  /** Rejects with a `SwitchError` if the bridge is away or refuses the frame. */
-  async send(packet: PacketOut): Promise<void> {
-    if (!this.channel) throw new SwitchError(`${this.bridge}: no connection to ovs-vswitchd`);
-    await this.channel.command(packetOut(packet));
-  }
-
-  private connect(): void {
-    const channel = Channel.open(this.runDirectory, this.bridge, TIMEOUT_MS, {
+    this.redial = new Redial(runDirectory, bridge, {
+      timeoutMs: TIMEOUT_MS,
+      retryMs: RETRY_MS,
+      onOpen: (channel) =>
+        Promise.all(SUBSCRIPTION.map((message) => channel.command(message))).then(() => this.emit("up")),
       onMessage: (message) => {
         const packet = readPacketIn(message);
         if (packet) this.emit("packet", packet);
       },
-      onClose: () => {
-        this.channel = undefined;
-        if (this.running) this.retry = setTimeout(() => this.connect(), RETRY_MS);
-      },
     });
-    this.channel = channel;
-    Promise.all(SUBSCRIPTION.map((message) => channel.command(message))).then(
-      () => this.emit("up"),
-      (error: unknown) => {
-        if (!(error instanceof SwitchError)) throw error;
-        channel.close(error.message);
-      },
-    );
+  }
+
+  start(): void {
+    this.redial.start();
+  }
+
+  stop(): void {
+    this.redial.stop();
+  }
+
+  /** Rejects with a `SwitchError` if the bridge is away or refuses the frame. */
+  async send(packet: PacketOut): Promise<void> {
+    const { channel } = this.redial;
+    if (!channel) throw new SwitchError(`${this.bridge}: no connection to ovs-vswitchd`);
+    await channel.command(packetOut(packet));
   }
 }

@@ -100,9 +100,15 @@ function ask(peer: RpcPeer, command: string, ...args: string[]): Promise<string>
   return peer.call(command, args, (result) => (typeof result === "string" ? result : ""));
 }
 
+/** Whether `upcall/show` tells of a daemon that `flow-restore-wait` holds back. It has no revalidators until then. */
+export function awaitsFlows(report: string): boolean {
+  return report.includes("dump duration") && !report.includes("(keys ");
+}
+
 /** With both a kernel and a userspace datapath, OVS cannot say when a round ends. This leaves ample time for two. */
 async function outwaitRounds(peer: RpcPeer): Promise<void> {
   const report = await ask(peer, "upcall/show");
+  if (awaitsFlows(report)) throw new SwitchError("ovs-vswitchd is held back by flow-restore-wait");
   const durations = Array.from(report.matchAll(/dump duration\s*: (\d+)ms/g), ([, ms]) => Number(ms));
   await pause(ROUND_INTERVAL_MS + 4 * Math.max(0, ...durations));
 }

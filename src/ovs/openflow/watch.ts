@@ -1,9 +1,10 @@
 import { EventEmitter } from "node:events";
 import type { Log } from "../../util/log.js";
-import { Channel } from "./channel.js";
+import type { Channel } from "./channel.js";
 import { SwitchError } from "./errors.js";
 import { BARRIER, INTERNAL_TABLE, countRequest, flushZoneRequest, monitorRequest } from "./messages.js";
 import { readCount, readFlowEvents, readPause, type FlowEvent, type Message } from "./messages.js";
+import { Redial } from "./redial.js";
 
 export interface WatchEvents {
   /** Each change from now on is reported. Anything may have happened before. */
@@ -37,32 +38,33 @@ const TIMEOUT_MS = 20_000;
  */
 export class FlowWatch extends EventEmitter<WatchEvents> {
   connected = false;
-  private channel: Channel | undefined;
-  private retry: NodeJS.Timeout | undefined;
-  private running = false;
+  private readonly redial: Redial;
   /** Present while the monitor is paused: those who wait for the end of that. */
   private paused: (() => void)[] | undefined;
 
   constructor(
-    private readonly runDirectory: string,
+    runDirectory: string,
     private readonly bridge: string,
     private readonly log: Log,
-    private readonly timeoutMs = TIMEOUT_MS,
+    timeoutMs = TIMEOUT_MS,
   ) {
     super();
+    this.redial = new Redial(runDirectory, bridge, {
+      timeoutMs,
+      retryMs: RETRY_MS,
+      onOpen: (channel) => channel.request(monitorRequest("changes"), () => this.opened()),
+      onMessage: (message) => this.take(message),
+      onClose: (reason) => this.closed(reason),
+    });
   }
 
   start(): void {
-    if (this.running) return;
-    this.running = true;
-    this.connect();
+    this.redial.start();
   }
 
   /** Rejects whatever is pending, and emits nothing more. */
   stop(): void {
-    this.running = false;
-    clearTimeout(this.retry);
-    this.channel?.close();
+    this.redial.stop();
   }
 
   /** Resolves once the events of all changes committed before the call have been emitted. */
@@ -71,7 +73,7 @@ export class FlowWatch extends EventEmitter<WatchEvents> {
     await channel.request(BARRIER);
     if (!this.paused) return;
     await new Promise<void>((resolve) => this.paused?.push(resolve));
-    if (channel !== this.channel) throw new SwitchError(`${this.bridge}: the connection was lost`);
+    if (channel !== this.redial.channel) throw new SwitchError(`${this.bridge}: the connection was lost`);
   }
 
   /** The number of flows on the bridge, or of those with this cookie. */
@@ -90,30 +92,18 @@ export class FlowWatch extends EventEmitter<WatchEvents> {
   }
 
   private connection(): Channel {
-    if (this.channel && this.connected) return this.channel;
+    if (this.redial.channel && this.connected) return this.redial.channel;
     throw new SwitchError(`${this.bridge}: no connection to ovs-vswitchd`);
   }
 
-  private connect(): void {
-    const channel = Channel.open(this.runDirectory, this.bridge, this.timeoutMs, {
-      onMessage: (message) => this.take(message),
-      onClose: (reason) => this.closed(reason),
-    });
-    this.channel = channel;
-    channel
-      .request(monitorRequest("changes"), () => {
-        this.connected = true;
-        this.log.debug(`Watching the flows of ${this.bridge}`);
-        this.emit("up");
-      })
-      .catch((error: unknown) => {
-        if (!(error instanceof SwitchError)) throw error;
-        channel.close(error.message);
-      });
+  private opened(): void {
+    this.connected = true;
+    this.log.debug(`Watching the flows of ${this.bridge}`);
+    this.emit("up");
   }
 
   private take(message: Message): void {
-    for (const event of readFlowEvents(message)) if (this.running) this.emit("flow", event);
+    for (const event of readFlowEvents(message)) if (this.redial.running) this.emit("flow", event);
     const paused = readPause(message);
     if (paused === true) this.paused ??= [];
     else if (paused === false) this.endPause();
@@ -127,10 +117,7 @@ export class FlowWatch extends EventEmitter<WatchEvents> {
   private closed(reason: SwitchError): void {
     const wasUp = this.connected;
     this.connected = false;
-    this.channel = undefined;
     this.endPause();
-    if (!this.running) return;
-    this.retry = setTimeout(() => this.connect(), RETRY_MS);
-    if (wasUp) this.emit("down", reason.message);
+    if (wasUp && this.redial.running) this.emit("down", reason.message);
   }
 }

@@ -1,6 +1,6 @@
 // From the agent's `RowChange`s to the operations of one transaction.
 
-import type { BridgeEdit, Guard, InterfaceEdit, PortEdit, QueueSpec, RowChange } from "../../model/switch.js";
+import type { BridgeEdit, Guard, InterfaceEdit, PortEdit, QueueSpec, SwitchChange } from "../../model/switch.js";
 import { TransactionFailed, type Operation } from "./client.js";
 
 type Reference = readonly ["uuid" | "named-uuid", string];
@@ -9,7 +9,7 @@ type Clause = readonly [string, string, unknown];
 
 const ABSENT = "holdfast: this key was absent";
 
-export function compileChanges(changes: readonly RowChange[]): Operation[] {
+export function compileChanges(changes: readonly SwitchChange[]): Operation[] {
   const transaction = new Transaction();
   for (const change of changes) transaction.add(change);
   return [...transaction.checks, ...transaction.writes];
@@ -28,7 +28,7 @@ class Transaction {
   readonly checks: Operation[] = [];
   readonly writes: Operation[] = [];
 
-  add(change: RowChange): void {
+  add(change: SwitchChange): void {
     if ("guard" in change && change.guard) this.guard(change.guard);
     switch (change.kind) {
       case "add-manager": {
@@ -36,6 +36,17 @@ class Transaction {
         this.mutateRoot(["manager_options", "insert", this.insert("Manager", row)]);
         break;
       }
+      case "edit-switch":
+        for (const mutation of editMaps(change)) this.mutateRoot(mutation);
+        break;
+      case "edit-controller":
+        this.edit(
+          "Controller",
+          this.existing("Controller", change.controller),
+          { type: change.edit.type },
+          editMaps(change.edit),
+        );
+        break;
       case "add-bridge": {
         const ports = this.insertPort(change.name, {}, { type: "internal" });
         const bridge = this.insert("Bridge", { name: change.name, ports });
@@ -186,7 +197,7 @@ function at(row: Reference): Clause[] {
   return [["_uuid", "==", row]];
 }
 
-function editMaps({ options, otherConfig, externalIds }: InterfaceEdit): Clause[] {
+function editMaps({ options, otherConfig, externalIds }: Omit<InterfaceEdit, "type">): Clause[] {
   const edits = Object.entries({ options, other_config: otherConfig, external_ids: externalIds });
   return edits.flatMap(([column, edit = {}]): Clause[] => {
     if (Object.keys(edit).length === 0) return [];

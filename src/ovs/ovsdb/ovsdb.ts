@@ -1,7 +1,7 @@
 import { EventEmitter, once } from "node:events";
 import type { OvsdbSettings } from "../../config/settings.js";
 import type { Log } from "../../util/log.js";
-import type { RowChange, SwitchView } from "../../model/switch.js";
+import type { SwitchChange, SwitchView } from "../../model/switch.js";
 import { Backoff, pause } from "../../util/backoff.js";
 import { RowCache } from "./cache.js";
 import { compileChanges, isConflict } from "./changes.js";
@@ -74,7 +74,7 @@ export class Ovsdb extends EventEmitter<OvsdbEvents> {
    * applied them too. False means that nothing was written: a guard failed, a row is gone or a name is taken.
    * After an `OvsdbError` the changes may or may not have been made.
    */
-  async apply(changes: readonly RowChange[], { wait = false }: { wait?: boolean } = {}): Promise<boolean> {
+  async apply(changes: readonly SwitchChange[], { wait = false }: { wait?: boolean } = {}): Promise<boolean> {
     if (changes.length === 0 && !wait) return true;
     let results;
     try {
@@ -192,12 +192,22 @@ function nextConfigOf(result: JsonObject | undefined): number {
   throw new OvsdbError("the database has no Open_vSwitch row: run `ovs-vsctl init`");
 }
 
-/** Reads the database once, from the first of the connections that answers. */
-export async function readSwitch(settings: OvsdbSettings): Promise<SwitchView> {
+/** Lends `use` a connection to the first of the servers that answers. */
+export async function withOvsdb<T>(
+  settings: OvsdbSettings,
+  use: (ovsdb: Ovsdb & { view: SwitchView }) => T | Promise<T>,
+): Promise<T> {
   const ovsdb = new Ovsdb(settings, { debug: () => undefined });
   ovsdb.start();
-  const [{ reason }] = (await once(ovsdb, "state")) as [OvsdbState];
-  ovsdb.stop();
-  if (ovsdb.view) return ovsdb.view;
-  throw new OvsdbError(`no connection to ovsdb-server (${reason ?? "closed"})`);
+  try {
+    const [{ reason }] = (await once(ovsdb, "state")) as [OvsdbState];
+    if (ovsdb.view) return await use(ovsdb as Ovsdb & { view: SwitchView });
+    throw new OvsdbError(`no connection to ovsdb-server (${reason ?? "closed"})`);
+  } finally {
+    ovsdb.stop();
+  }
+}
+
+export function readSwitch(settings: OvsdbSettings): Promise<SwitchView> {
+  return withOvsdb(settings, ({ view }) => view);
 }

@@ -31,7 +31,11 @@ export class Tables {
     ...maps,
   });
 
-  readonly Controller = new Table({ target: ["target", word] });
+  readonly Controller = new Table({
+    target: ["target", word],
+    type: ["type", optional(text)],
+    externalIds: maps.externalIds,
+  });
 
   readonly Manager = new Table({ target: ["target", word] });
 

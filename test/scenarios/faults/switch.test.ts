@@ -37,7 +37,8 @@ describe("faults of the switch", () => {
       await here.vsctl(`--no-wait set Open_vSwitch . other_config:flow-restore-wait=${restoreWait}`);
       await here.startVswitchd();
       await waitRestored();
-      await here.vsctl("remove Open_vSwitch . other_config flow-restore-wait");
+      // The agent removes a key that holds the daemon back.
+      if (!restoreWait) await here.vsctl("remove Open_vSwitch . other_config flow-restore-wait");
       await lab.waitConnected(pairs);
       await lab.waitFor("the mark", marked);
       for (const stream of blocked) expect(await stream.stop()).to.include({ arrived: 0 });

@@ -6,6 +6,8 @@ import { join } from "node:path";
 
 const [PASS, DATAPLANE, AGENT] = ["agent/reconciler", "dataplane/dataplane", "agent/agent"];
 
+const WAIT = "dataplane/restore-wait";
+
 const GUARD = ", guard: guardOf(vif)";
 
 const REMOVALS: Record<string, [file: string, code: string, instead?: string]> = {
@@ -57,6 +59,16 @@ const REMOVALS: Record<string, [file: string, code: string, instead?: string]> =
     "missingPatchChanges(settings, writer.view));",
     'missingPatchChanges(settings, writer.view));\nawait this.fix("", "", patchChanges(settings, writer.view, () => true));',
   ],
+  "restore the flows before the wait ends": [WAIT, "known || !view.bridges.has(name)", "true"],
+  "make the controllers services for the wait's end": ["pipeline/restore-rows", ".filter(isPrimary)", ".slice(9)"],
+  "give the controllers their types back after the wait": [WAIT, "[...key, ...toFormerTypes(view)]", "key"],
+  "claim ovs-ctl's wait": ["pipeline/restore-rows", 'OURS = "TRUE"', 'OURS = "true"'],
+  "lift the meters during the wait": ["dataplane/meter-table", "(await this.isWaiting())", "false"],
+  "let ovs-ctl restore other bridges during the wait": [WAIT, "this.claimed = true;"],
+  "end the wait when its command hangs up": [WAIT, "this.holders--;"],
+  "end the wait after a minute": [WAIT, "elapsedMs >= PATIENCE_MS", "false"],
+  "end the wait without the server": [WAIT, 'owner === "holdfast" || elapsedMs', "elapsedMs"],
+  "end the wait at a stop": [AGENT, "this.dataplane.restoreWait.stop()", "0"],
   "clear the record before the up report": ["ports/up-reporter", ' || state.report === "clearing-record"'],
 };
 
