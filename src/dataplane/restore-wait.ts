@@ -3,7 +3,14 @@
 import type { SwitchChange, SwitchView } from "../model/switch.js";
 import { SwitchError } from "../ovs/openflow/errors.js";
 import { awaitsFlows } from "../ovs/openflow/vswitchd.js";
-import { END_WAIT, SET_WAIT, toFormerTypes, toServices, waitOwner } from "../pipeline/restore-rows.js";
+import {
+  completeProtocols,
+  END_WAIT,
+  SET_WAIT,
+  toFormerTypes,
+  toServices,
+  waitOwner,
+} from "../pipeline/restore-rows.js";
 import { pause } from "../util/backoff.js";
 import { orFailure } from "../util/errors.js";
 import type { Bridge } from "./bridge.js";
@@ -124,6 +131,9 @@ export class RestoreWait {
     if (!owner) return;
     const services = toServices(view, this.bridges.keys());
     const failure = this.reasonToGiveUp(owner, wanted);
+    const protocols = daemon === "waiting" && failure === undefined ? completeProtocols(view, this.bridges.keys()) : [];
+    // Those bridges hang up, which must have been seen before they count as restored.
+    if (protocols.length > 0) return this.write([...protocols, ...services], { wait: true });
     if (failure === undefined && !(daemon === "waiting" && (await this.isRestored(view)))) return this.write(services);
     await this.write([END_WAIT, ...services]);
     this.restarts[failure === undefined ? "covered" : "uncovered"]++;
@@ -178,8 +188,9 @@ export class RestoreWait {
     return [...this.bridges.values()].every(({ name, known }) => known || !view.bridges.has(name));
   }
 
-  private async write(changes: readonly SwitchChange[]): Promise<void> {
+  private async write(changes: readonly SwitchChange[], { wait = false } = {}): Promise<void> {
     if (this.stopped || changes.length === 0) return;
-    if (!(await this.context.sw.ovsdb.apply(changes))) throw new SwitchError("a Controller row has gone");
+    if (!(await this.context.sw.ovsdb.apply(changes, { wait })))
+      throw new SwitchError("a bridge or its Controller row has gone");
   }
 }

@@ -12,7 +12,7 @@ import { familyOf } from "../model/values.js";
 import { patchesOf } from "./patches.js";
 
 const NEEDED_PROTOCOLS = ["OpenFlow10", "OpenFlow13", "OpenFlow14"];
-const ALL_PROTOCOLS = [...NEEDED_PROTOCOLS, "OpenFlow11", "OpenFlow12", "OpenFlow15"];
+export const ALL_PROTOCOLS = [...NEEDED_PROTOCOLS, "OpenFlow11", "OpenFlow12", "OpenFlow15"];
 /** Neutron's name for the peer of a patch port that must not pass anything yet. */
 const NO_PEER = "nonexistent-peer";
 const NO_UNREGISTERED = "mcast-snooping-disable-flood-unregistered";

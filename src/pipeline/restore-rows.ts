@@ -1,5 +1,6 @@
 // The rows that carry a restart of ovs-vswitchd: `flow-restore-wait`, and the type of each Controller row.
 import type { ControllerRow, BridgeRow, RowChange, SwitchChange, SwitchView } from "../model/switch.js";
+import { ALL_PROTOCOLS } from "./bridge-rows.js";
 
 const KEY = "flow-restore-wait";
 /** ovs-vswitchd reads the value in any case. ovs-ctl removes the key only if it is "true", and so leaves this one. */
@@ -40,6 +41,20 @@ export function toServices(view: SwitchView, names: Iterable<string>): RowChange
     .flatMap((bridge) =>
       bridge.controllers.filter(isPrimary).map((row) => retype(bridge, row, "service", row.type ?? "")),
     );
+}
+
+/**
+ * The daemon counts a controller as a service until `protocols` next changes, and then flushes the bridge. A returning
+ * Python agent adds the versions that it misses, so they are added during the wait, while there is no controller.
+ */
+export function completeProtocols(view: SwitchView, names: Iterable<string>): RowChange[] {
+  return [...names].flatMap((name) => {
+    const bridge = view.bridges.get(name);
+    const addProtocols = ALL_PROTOCOLS.filter((version) => !bridge?.protocols.includes(version));
+    return bridge && addProtocols.length > 0
+      ? { kind: "edit-bridge", bridge: bridge.uuid, edit: { addProtocols } }
+      : [];
+  });
 }
 
 /** A returning Python agent would get no packet-ins as a service. Retyping a row that is in use flushes nothing. */

@@ -20,7 +20,7 @@ export function describeSwitchRestarts(stage: Stage): void {
   describe("the switch's restart", () => {
     /** These do not speak before a restart, so the kernel has no flow for them. */
     let idle: lab.Guest, outside: lab.Machine;
-    let metered: lab.Pair, path: string, remakesTunnels: boolean;
+    let metered: lab.Pair, path: string, oldPid: string, remakesTunnels: boolean;
 
     async function followRunbook(): Promise<void> {
       const page = readFileSync(`${lab.CHECKOUT}/docs/runbooks/open-vswitch.md`, "utf8");
@@ -46,7 +46,6 @@ export function describeSwitchRestarts(stage: Stage): void {
       return (performance.now() - began) / 1000;
     }
 
-    let oldPid: string;
     async function expectNoPause(action: () => Promise<void>): Promise<void> {
       const { here, scene } = stage;
       const pid = () => here.vm.sh("cat /run/openvswitch/ovs-vswitchd.pid");
@@ -89,6 +88,8 @@ export function describeSwitchRestarts(stage: Stage): void {
       await lab.waitInSync(here);
       expect(await here.flows("br-int")).to.satisfy((flows: string[]) => flows.some((flow) => flow.includes("meter:")));
       await here.vm.sh(`cat >/usr/local/bin/apt-get <<'END'\n${APT_GET}\nEND\nchmod +x /usr/local/bin/apt-get`);
+      // The package starts only a unit that is enabled.
+      await here.vm.sh("systemctl enable openvswitch-switch");
       path = `${here.vm.offer(["apt-get"])}:${process.env.PATH}`;
       // Before 3.1.1, ovs-vswitchd deletes the kernel's tunnel devices as it starts.
       remakesTunnels = / 3\.(0\.\d+|1\.0)$/m.test(await here.appctl("version"));

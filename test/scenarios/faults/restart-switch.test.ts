@@ -83,6 +83,7 @@ describe("a restart of Open vSwitch under flow-restore-wait", () => {
       await here.vswitchd.stop();
       await here.ovsdb.stop();
       await here.startOvsdb();
+      await here.vsctl("--no-wait set Bridge br-int protocols=OpenFlow10,OpenFlow13,OpenFlow14");
       await here.startVswitchd();
       expect(await finish()).to.include({ exitCode: 0, outcome: "done" });
       expect(await state()).to.deep.equal(atRest);

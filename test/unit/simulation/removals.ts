@@ -62,6 +62,7 @@ const REMOVALS: Record<string, [file: string, code: string, instead?: string]> =
   "restore the flows before the wait ends": [WAIT, "known || !view.bridges.has(name)", "true"],
   "make the controllers services for the wait's end": ["pipeline/restore-rows", ".filter(isPrimary)", ".slice(9)"],
   "give the controllers their types back after the wait": [WAIT, "[...key, ...toFormerTypes(view)]", "key"],
+  "complete the protocols during the wait": [WAIT, "protocols.length > 0", "false"],
   "claim ovs-ctl's wait": ["pipeline/restore-rows", 'OURS = "TRUE"', 'OURS = "true"'],
   "lift the meters during the wait": ["dataplane/meter-table", "(await this.isWaiting())", "false"],
   "let ovs-ctl restore other bridges during the wait": [WAIT, "this.claimed = true;"],

@@ -529,6 +529,18 @@ describe("the safeguards of the reconcile pass", () => {
       expect(site.sw.waiting).to.equal(false);
     });
 
+    guards("complete a bridge's protocols during the wait, since a later change would flush it", async () => {
+      const bridge = () => site.sw.view.bridges.get("br-int")!;
+      const narrowed = { ...bridge(), protocols: ["OpenFlow10", "OpenFlow13", "OpenFlow14"] };
+      site.sw.view = { ...site.sw.view, bridges: new Map(site.sw.view.bridges).set("br-int", narrowed) };
+      let atTheEnd: readonly string[] = [];
+      site.sw.writes.on("resumed", () => (atTheEnd = bridge().protocols));
+      await restart(() => setKey("true"));
+      await advance();
+      expectCovered();
+      expect(atTheEnd).to.have.lengthOf(6);
+    });
+
     guards("leave alone a key that somebody has set for a restart to come", async () => {
       setKey("true");
       await advance(100_000);
