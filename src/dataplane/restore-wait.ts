@@ -17,8 +17,9 @@ import type { Bridge } from "./bridge.js";
 import type { Switch, SwitchContext } from "./switch.js";
 
 const LOOK_AGAIN_MS = 100;
-/** For a daemon to start, and then again for the flows to be installed. */
-const PATIENCE_MS = 60_000;
+/** As long as the distributions' units give the daemon to start. */
+const START_MS = 300_000;
+const INSTALL_MS = 60_000;
 /** For whoever else has set the key to restore the flows that holdfast does not have. */
 const OTHERS_TURN_MS = 10_000;
 const APPLIED_MS = 2000;
@@ -168,10 +169,10 @@ export class RestoreWait {
 
   private reasonToGiveUp(owner: "holdfast" | "other", wanted: boolean): string | undefined {
     const elapsedMs = performance.now() - this.since;
-    const late = elapsedMs >= PATIENCE_MS;
     if (this.daemon === "away")
-      return late && !wanted && owner === "holdfast" ? "ovs-vswitchd has not started" : undefined;
-    if (this.integration.swapped) return late ? `the flows are not back after ${PATIENCE_MS / 1000} s` : undefined;
+      return elapsedMs >= START_MS && !wanted && owner === "holdfast" ? "ovs-vswitchd has not started" : undefined;
+    if (this.integration.swapped)
+      return elapsedMs >= INSTALL_MS ? `the flows are not back after ${INSTALL_MS / 1000} s` : undefined;
     // The way to the server may lead through this switch.
     return owner === "holdfast" || elapsedMs >= OTHERS_TURN_MS ? "the agent has no flows to restore yet" : undefined;
   }

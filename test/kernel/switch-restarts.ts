@@ -5,11 +5,10 @@ import * as lab from "../lab/index.js";
 import { BOTH_WAYS, BULK, BULK_ALLOWED, type QosRule, qosPolicy, steadyRate } from "../lab/qos.js";
 import { note, PACE, type Stage, TYPES } from "./stage.js";
 
-/** All that an upgrade does to the daemons, before and after it unpacks the new files. */
+/** What an upgrade does to the daemons, once the new files are unpacked. */
 const APT_GET = `#!/bin/sh -e
-  export DPKG_MAINTSCRIPT_PACKAGE=openvswitch-switch
-  DPKG_MAINTSCRIPT_NAME=preinst /var/lib/dpkg/info/openvswitch-switch.preinst upgrade 3.0
-  DPKG_MAINTSCRIPT_NAME=postinst /var/lib/dpkg/info/openvswitch-switch.postinst configure 3.0`;
+  export DPKG_MAINTSCRIPT_PACKAGE=openvswitch-switch DPKG_MAINTSCRIPT_NAME=postinst
+  /var/lib/dpkg/info/openvswitch-switch.postinst configure 1`;
 /** These are meters, and let all of the test's traffic through. */
 const PACKET_RATES = ["egress", "ingress"].map((direction): QosRule => [
   "packet_rate_limit",
@@ -41,7 +40,7 @@ export function describeSwitchRestarts(stage: Stage): void {
         seconds: 240,
       });
       const began = performance.now();
-      await vm.sh(`while kill -0 ${oldPid}; do sleep 0.2; done`);
+      await vm.sh(`while kill -0 ${oldPid}; do sleep 1; done`);
       await lab.waitAnswers(outside, idle, { seconds: 180 });
       return (performance.now() - began) / 1000;
     }
@@ -88,8 +87,6 @@ export function describeSwitchRestarts(stage: Stage): void {
       await lab.waitInSync(here);
       expect(await here.flows("br-int")).to.satisfy((flows: string[]) => flows.some((flow) => flow.includes("meter:")));
       await here.vm.sh(`cat >/usr/local/bin/apt-get <<'END'\n${APT_GET}\nEND\nchmod +x /usr/local/bin/apt-get`);
-      // The package starts only a unit that is enabled.
-      await here.vm.sh("systemctl enable openvswitch-switch");
       path = `${here.vm.offer(["apt-get"])}:${process.env.PATH}`;
       // Before 3.1.1, ovs-vswitchd deletes the kernel's tunnel devices as it starts.
       remakesTunnels = / 3\.(0\.\d+|1\.0)$/m.test(await here.appctl("version"));

@@ -560,7 +560,7 @@ describe("the safeguards of the reconcile pass", () => {
     guards("remove the key when the daemon does not come back", async () => {
       site.sw.setRunning(false);
       setKey("true");
-      await advance(65_000);
+      await advance(305_000);
       expect([site.sw.waitIsSet, state().rows]).to.deep.equal([false, before.rows]);
     });
 
