@@ -1,9 +1,9 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { expect } from "chai";
 import { FLOOD_RULES } from "../lab/flood.js";
 import * as lab from "../lab/index.js";
 import { BOTH_WAYS, BULK, BULK_ALLOWED, type QosRule, qosPolicy, steadyRate } from "../lab/qos.js";
-import { note, PACE, type Stage, TYPES } from "./stage.js";
+import { note, type Stage, TYPES } from "./stage.js";
 
 /** What an upgrade does to the daemons, once the new files are unpacked. */
 const APT_GET = `#!/bin/sh -e
@@ -14,6 +14,16 @@ const PACKET_RATES = ["egress", "ingress"].map((direction): QosRule => [
   "packet_rate_limit",
   { max_kpps: 5, max_burst_kpps: 5, direction },
 ]);
+
+/** The end of the wait empties the kernel's cache, and the emulator can take seconds over the upcalls that follow. */
+const PATIENT = { everyMs: 60, seconds: 30 };
+
+async function total(streams: lab.Stream[]) {
+  const counts = await Promise.all(streams.map((stream) => stream.stop()));
+  const sum = (key: "sent" | "lost") => counts.reduce((n, each) => n + each[key], 0);
+  const times = streams.flatMap(({ lostAt }) => lostAt.map((time) => time.toISOString())).sort();
+  return { sent: sum("sent"), lost: sum("lost"), when: `from ${times[0]} to ${times.at(-1)}` };
+}
 
 export function describeSwitchRestarts(stage: Stage): void {
   describe("the switch's restart", () => {
@@ -59,18 +69,27 @@ export function describeSwitchRestarts(stage: Stage): void {
       const isTunnel = (_: unknown, i: number) => TYPES[i] !== "vlan" && TYPES[i] !== "flat";
       const tunnels = scene.pairs.filter(isTunnel);
       const others = [...scene.pairs.filter((pair) => !tunnels.includes(pair)), metered];
-      let [waited, rest] = [0, undefined as unknown as lab.Tally];
+      await lab.waitConnected([...others, ...tunnels]);
+      const streams = [others, tunnels].map((pairs) =>
+        pairs.flatMap(([a, b]) => [new lab.Stream(a, b, PATIENT), new lab.Stream(b, a, PATIENT)]),
+      );
+      let waited = 0;
       const restart = async () => {
         [waited] = await Promise.all([timeNewcomer(), action()]);
         await lab.waitConnected(tunnels);
       };
-      const tunnel = await lab.watch(tunnels, async () => (rest = await lab.watch(others, restart, PACE)), PACE);
+      const hasty = await lab.watch([...others, ...tunnels], restart, { everyMs: 200 });
+      const [rest, tunnel] = await Promise.all([total(streams[0]!), total(streams[1]!)]);
       note(`${rest.lost} of ${rest.sent} lost, and in tunnels ${tunnel.lost} of ${tunnel.sent}`);
-      note(`A new pair waited ${waited.toFixed(1)} s`);
+      note(`${hasty.lost} of ${hasty.sent} others had no echo within 5 s. A new pair waited ${waited.toFixed(1)} s`);
+      writeFileSync(`${lab.LOGS}/vm-vswitchd.log`, await here.vm.sh("cat /var/log/openvswitch/ovs-vswitchd.log"));
 
       expect(await pid(), "ovs-vswitchd").to.not.equal(oldPid);
-      lab.expectUndisturbed(rest);
-      lab.expectUndisturbed(remakesTunnels ? { ...tunnel, lost: 0 } : tunnel);
+      expect(hasty).to.include({ leaked: 0, broken: 0 });
+      for (const { sent, lost, when } of remakesTunnels ? [rest] : [rest, tunnel]) {
+        expect(sent).to.be.above(0);
+        expect(lost, `datagrams lost, ${when}`).to.equal(0);
+      }
       expect(await state()).to.have.members(before);
       const rates = await Promise.all([steadyRate(idle, outside, BULK), steadyRate(outside, idle, BULK)]);
       for (const rate of rates) expect(rate).to.be.closeTo(BULK_ALLOWED.perSecond, BULK_ALLOWED.perSecond / 10);

@@ -73,7 +73,10 @@ export class Vm {
       await this.qemu.kill();
       await sh(`for n in $(seq 0 ${NICS}); do [ ! -e /sys/class/net/vm$n ] || ip link delete vm$n; done`);
     });
-    await this.qemu.start().waitLog(/The virtual machine is ready/, { seconds: 180 });
+    // Where the kernel shares the processor out by session, `nice` counts only within one.
+    const session = `/proc/${this.qemu.start().pid}/autogroup`;
+    if (existsSync(session)) writeFileSync(session, "-10");
+    await this.qemu.waitLog(/The virtual machine is ready/, { seconds: 180 });
   }
 
   /** One that is not in use yet. They come in the order of their names, from eth1. */

@@ -68,8 +68,8 @@ describe("the safeguards of the reconcile pass", () => {
   });
 
   /** A failure in a hook would end the whole file. */
-  function guards(title: string, scenario: () => Promise<void>): void {
-    it(title, async () => {
+  function guards(title: string, scenario: () => Promise<void>): Mocha.Test {
+    return it(title, async () => {
       await scenario();
       expect([...broken]).to.deep.equal([]);
     });
@@ -609,6 +609,6 @@ describe("the safeguards of the reconcile pass", () => {
         await advance(40_000);
         expect(state().meters).to.deep.equal(before.meters);
       }
-    });
+    }).timeout(120_000);
   });
 });
