@@ -66,19 +66,14 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     this.configurations = features.reduce((all, each) => ({ ...all, ...each.agentState?.(settings) }), { extensions });
 
     const runner = (this.runner = new TaskRunner(log));
-    const task = (job: string, run: () => Promise<void>, longestMs: number, after: () => void): Task =>
+    const task = (job: string, run: () => Promise<void>, longestMs: number, after?: () => void): Task =>
       runner.add({ job, run, backoff: new Backoff(100, longestMs), after });
     const [observe, afterPass] = [(): void => this.observe(), (): void => this.afterPass()];
     const tasks = (this.tasks = {
       reconcile: task("program the switch", () => this.pass(), 2000, afterPass),
       audit: task("audit the flows", () => this.audit(), 2000, observe),
       datapath: task("confirm ports", () => this.awaitDatapath(), 1000, observe),
-      restoreWait: task(
-        "see to flow-restore-wait",
-        () => this.dataplane.restoreWait.step(),
-        500,
-        () => this.emit("change"),
-      ),
+      restoreWait: task("see to flow-restore-wait", () => this.dataplane.restoreWait.step(), 500),
     });
     const wake = (afterMs?: number): void => tasks.reconcile.wake(afterMs);
     const serverTasks = (this.serverTasks = new ServerTasks(server, runner, log, observe));

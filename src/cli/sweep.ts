@@ -10,6 +10,7 @@ import { Exit, Failure } from "../control/protocol.js";
 import { pause } from "../util/backoff.js";
 import { abandonWait } from "../dataplane/restore-wait.js";
 import { withOvsdb } from "../ovs/ovsdb/ovsdb.js";
+import { hasLeftovers } from "../pipeline/restore-rows.js";
 import { orFailure } from "../util/errors.js";
 import { runningStatus } from "./ask.js";
 import { commandLog, isDebugging, settingsFrom } from "./settings.js";
@@ -57,7 +58,11 @@ async function sweepBridge(ofctl: Ofctl, bridge: string, seconds: number, progre
 export async function sweep(sources: Sources, options: Format & { wait: number }): Promise<number> {
   const { ovsRunDirectory, bridges, ovsdb } = settingsFrom(sources);
   // A holdfast that was killed during a restart of the switch would keep the Python agent from connecting.
-  if (!(await runningStatus())) await orFailure(withOvsdb(ovsdb, abandonWait));
+  await orFailure(
+    withOvsdb(ovsdb, async (database) => {
+      if (hasLeftovers(database.view) && !(await runningStatus())) await abandonWait(database);
+    }),
+  );
   const bridge = bridges.integration;
   const progress = new Progress(options);
   const removed = await sweepBridge(

@@ -80,7 +80,7 @@ export class Client {
     const giveUpAt = Math.max(deadline, performance.now() + FIRST_ANSWER_MS);
     while (performance.now() < giveUpAt && !over?.aborted) {
       let outcome = await this.converse(this.path, request, deadline, listener, over);
-      if (outcome === "absent" && spare !== undefined && isPrivate(spare))
+      if (outcome === "absent" && spare !== undefined && !over?.aborted && isPrivate(spare))
         outcome = await this.converse(socketIn(spare), request, deadline, listener, over);
       if (outcome !== "crowded") return outcome === "absent" ? "gone" : outcome;
       await pause(CROWDED_MS * (0.5 + Math.random()));
@@ -96,7 +96,7 @@ export class Client {
     over?: AbortSignal,
   ): Promise<Ending | Refusal> {
     return new Promise((resolve, reject) => {
-      const socket = net.connect({ path, signal: over });
+      const socket = net.connect(path);
       let timer: NodeJS.Timeout | undefined;
       let ended = false;
       let ifClosed: Ending | Refusal = "absent";
@@ -104,10 +104,13 @@ export class Client {
       const end = (outcome: Ending | Refusal | Error): void => {
         ended = true;
         clearTimeout(timer);
+        over?.removeEventListener("abort", hangUp);
         socket.destroy();
         if (typeof outcome === "string") resolve(outcome);
         else reject(outcome);
       };
+      const hangUp = (): void => end("gone");
+      over?.addEventListener("abort", hangUp);
       const allow = (leastMs: number): void => {
         clearTimeout(timer);
         timer = setTimeout(end, Math.max(leastMs, deadline - performance.now()), "timed-out");

@@ -6,6 +6,7 @@ import { awaitsFlows } from "../ovs/openflow/vswitchd.js";
 import {
   completeProtocols,
   END_WAIT,
+  hasLeftovers,
   SET_WAIT,
   toFormerTypes,
   toServices,
@@ -86,7 +87,7 @@ export class RestoreWait {
   /** Whether the rows are as they are between restarts. */
   get atRest(): boolean {
     const { view } = this.context.sw.ovsdb;
-    return !this.waiting && !this.owner && (!view || toFormerTypes(view).length === 0);
+    return !this.waiting && !this.owner && !(view && hasLeftovers(view));
   }
 
   /** Keeps the key set, for each restart that may come, until the signal is aborted. */
@@ -120,7 +121,7 @@ export class RestoreWait {
       this.claimed = true;
       return this.write([SET_WAIT, ...toServices(view, this.bridges.keys())]);
     }
-    const daemon = await this.look(view);
+    const daemon = await this.look();
     // Each change of the key wakes this again.
     if (owner !== this.owner) return;
     const wanted = this.holders > 0 && hasFlows;
@@ -151,8 +152,8 @@ export class RestoreWait {
       await Promise.race([orFailure(abandonWait(ovsdb)), pause(2 * APPLIED_MS)]);
   }
 
-  private async look(view: SwitchView): Promise<Daemon> {
-    if (!waitOwner(view) && !this.waiting && toFormerTypes(view).length === 0) return this.see("forwarding");
+  private async look(): Promise<Daemon> {
+    if (this.atRest) return this.see("forwarding");
     const report = await orFailure(this.context.sw.vswitchd.call("upcall/show"));
     return this.see(report instanceof Error ? "away" : awaitsFlows(report) ? "waiting" : "forwarding");
   }

@@ -66,3 +66,8 @@ export function toFormerTypes(view: SwitchView): RowChange[] {
     }),
   );
 }
+
+/** Whether holdfast has written anything for a restart, and has yet to undo it. */
+export function hasLeftovers(view: SwitchView): boolean {
+  return waitOwner(view) === "holdfast" || toFormerTypes(view).length > 0;
+}

@@ -3,6 +3,7 @@ import { expect } from "chai";
 import { FLOOD_RULES } from "../lab/flood.js";
 import * as lab from "../lab/index.js";
 import { BOTH_WAYS, BULK, BULK_ALLOWED, type QosRule, qosPolicy, steadyRate } from "../lab/qos.js";
+import { onTidy } from "../lab/tidy.js";
 import { note, type Stage, TYPES } from "./stage.js";
 
 /** What an upgrade does to the daemons, once the new files are unpacked. */
@@ -16,9 +17,47 @@ const PACKET_RATES = ["egress", "ingress"].map((direction): QosRule => [
 ]);
 
 /** The end of the wait empties the kernel's cache, and the emulator can take seconds over the upcalls that follow. */
-const PATIENT = { everyMs: 60, seconds: 30 };
+const PATIENT = { everyMs: 100, seconds: 30 };
 
-async function total(streams: lab.Stream[]) {
+interface Counted {
+  lostAt: Date[];
+  stop(): Promise<{ sent: number; lost: number }>;
+}
+
+/**
+ * One UDP conversation that goes on. A `Stream` sometimes reuses a source port, and its datagram then needs the
+ * datapath flow of an established conversation, which only this keeps in the cache.
+ */
+async function chat([from, to]: lab.Pair): Promise<Counted> {
+  const conversation = await lab.Conversation.open("udp", from, to);
+  const [lostAt, over] = [[] as Date[], new AbortController()];
+  const talking = (async () => {
+    let sent = 0;
+    for (; !over.signal.aborted; sent++) {
+      const now = new Date();
+      if (!(await conversation.alive(PATIENT.seconds))) lostAt.push(now);
+      await lab.sleep(PATIENT.everyMs);
+    }
+    await conversation.close();
+    return { sent, lost: lostAt.length };
+  })();
+  onTidy(() => over.abort());
+  const stop = () => {
+    over.abort();
+    return talking;
+  };
+  return { lostAt, stop };
+}
+
+async function count(pairs: lab.Pair[]): Promise<Counted[]> {
+  const ways = pairs.flatMap(([a, b]): lab.Pair[] => [
+    [a, b],
+    [b, a],
+  ]);
+  return [...(await Promise.all(ways.map(chat))), ...ways.map(([a, b]) => new lab.Stream(a, b, PATIENT))];
+}
+
+async function total(streams: Counted[]) {
   const counts = await Promise.all(streams.map((stream) => stream.stop()));
   const sum = (key: "sent" | "lost") => counts.reduce((n, each) => n + each[key], 0);
   const times = streams.flatMap(({ lostAt }) => lostAt.map((time) => time.toISOString())).sort();
@@ -70,9 +109,7 @@ export function describeSwitchRestarts(stage: Stage): void {
       const tunnels = scene.pairs.filter(isTunnel);
       const others = [...scene.pairs.filter((pair) => !tunnels.includes(pair)), metered];
       await lab.waitConnected([...others, ...tunnels]);
-      const streams = [others, tunnels].map((pairs) =>
-        pairs.flatMap(([a, b]) => [new lab.Stream(a, b, PATIENT), new lab.Stream(b, a, PATIENT)]),
-      );
+      const streams = await Promise.all([others, tunnels].map(count));
       let waited = 0;
       const restart = async () => {
         [waited] = await Promise.all([timeNewcomer(), action()]);
