@@ -3,7 +3,7 @@ import type { Configurable } from "../config/load.js";
 import type { OptionName } from "../config/options.js";
 import type { Settings } from "../config/settings.js";
 import type { FoundSwitch } from "../dataplane/adoption.js";
-import type { Machine } from "../dataplane/machine.js";
+import type { Capability, Machine } from "../dataplane/machine.js";
 import type { Message, Subscription } from "../messaging/session.js";
 import type { Host, LocalNetwork } from "../model/host.js";
 import type { Resources } from "../model/resources.js";
@@ -29,14 +29,31 @@ export interface Feature extends Configurable {
   agentState?(settings: Settings): object;
   /** It gives out meter ids from 1. Every meter that a start finds is then deleted, unless a feature wants it. */
   readonly usesMeters?: true;
-  /** Its flows send it packets with `sendTo`, behind meters from `meterIdOf`. */
+  /** It has meters from `meterIdOf`. Its flows may send it packets with `sendTo`. */
   readonly listener?: Listener;
   /** Called whether or not the feature is enabled. */
   findLoss?(settings: Settings, found: FoundSwitch): Promise<Loss | undefined> | Loss | undefined;
   /** Like `findLoss`, for what the feature needs of the host. It is called on a switch without flows too. */
-  examine?(settings: Settings, found: FoundSwitch, machine: Machine): Promise<Loss | undefined>;
+  examine?(settings: Settings, found: FoundSwitch, machine: Machine): Promise<Loss | readonly Loss[] | undefined>;
+  /** What its unit must allow. `check` names what is missing, and `take-over` grants it. Called only if it is enabled. */
+  needs?(settings: Settings, machine: Machine): Needs | undefined;
+  /** The same, for undoing what the Python agent has left on the host. `take-over` asks every feature, as root. */
+  inheritedNeeds?(machine: Machine): Promise<Grants | undefined>;
   /** Must start no work of its own. The agent runs the tasks that it declares. */
   create(context: Context): Manager;
+}
+
+export interface Grants {
+  readonly capabilities: readonly Capability[];
+  /** Further lines of the unit's `[Service]` section. */
+  readonly service?: readonly (readonly [key: string, value: string])[];
+  /** Folders that it writes to, apart from holdfast's own. */
+  readonly folders?: readonly string[];
+}
+
+export interface Needs extends Grants {
+  /** The option to blame if a capability is missing, and where to read on. Absent if `examine` reports that. */
+  readonly blame?: { readonly option: OptionName; readonly subject: string; readonly page: string };
 }
 
 /** Which of br-int's meters are the agent's. With "none", the dataplane does not even read them. */
@@ -53,6 +70,8 @@ export interface Loss {
   readonly fix: string;
   /** Nobody has asked for it, and it would expose the guests. So the agent does not start. */
   readonly refused?: boolean;
+  /** The agent starts and keeps the guests connected, but cannot come into sync. */
+  readonly outOfSync?: boolean;
 }
 
 /** The usual cause of a loss. */

@@ -8,7 +8,7 @@ import type { SwitchView } from "../model/switch.js";
 import { liveTag, vifsOn } from "../model/vif.js";
 import { patchesOf } from "../pipeline/patches.js";
 import { AgentConflict, orFailure } from "../util/errors.js";
-import type { Feature, Loss } from "./feature.js";
+import type { Feature, Loss, Needs } from "./feature.js";
 
 /** A setting that does not fit this host. */
 export class ConfigError extends Error {
@@ -43,6 +43,21 @@ export async function refuseOldSwitch(vswitchd: Switch["vswitchd"]): Promise<voi
   if (tooOld) throw tooOld;
 }
 
+export function needsOf(features: readonly Feature[], settings: Settings, machine: Machine): Needs[] {
+  return features.flatMap((feature) => (feature.enabled(settings) && feature.needs?.(settings, machine)) || []);
+}
+
+function findLack({ capabilities, blame }: Needs, machine: Machine): Loss | undefined {
+  const missing = capabilities.filter((name) => !machine.hasCapability(name));
+  if (!blame || missing.length === 0) return undefined;
+  return {
+    option: blame.option,
+    message: `${blame.subject} needs ${missing.join(", ")}, which holdfast does not have`,
+    fix: `Run "holdfast take-over" again, or change the unit or the container as ${blame.page} says`,
+    outOfSync: true,
+  };
+}
+
 export async function findLosses(
   features: readonly Feature[],
   settings: Settings,
@@ -53,7 +68,8 @@ export async function findLosses(
     ...features.map(async (feature) => feature.examine?.(settings, found, machine)),
     ...(found.pipeline === "none" ? [] : features).map(async (feature) => feature.findLoss?.(settings, found)),
   ]);
-  return losses.filter((loss) => loss !== undefined);
+  const lacks = needsOf(features, settings, machine).map((needs) => findLack(needs, machine));
+  return [...lacks, ...losses.flat()].filter((loss) => loss !== undefined);
 }
 
 /** A renamed br-int or br-tun shows by its patch ports, which are still on the bridge that carries the guests. */

@@ -3,7 +3,9 @@ import { execa } from "execa";
 import { dryRun } from "../agent/dry-run.js";
 import type { Loss } from "../agent/feature.js";
 import { ConfigError, findConfigErrors, findLosses, findOldSwitch, isPythonAgentRunning } from "../agent/preflight.js";
+import { needsOf } from "../agent/preflight.js";
 import { findSwitch } from "../dataplane/adoption.js";
+import { thisMachine } from "../dataplane/machine.js";
 import { findDeniedSocket } from "../ovs/access.js";
 import { Vswitchd } from "../ovs/openflow/vswitchd.js";
 import { orFailure, Retryable } from "../util/errors.js";
@@ -117,8 +119,8 @@ function hostProblems(
   const mistakes = findConfigErrors(settings, view, machine).map(({ option, message, fix }) =>
     config.problemAt(option, message, fix),
   );
-  for (const { option, message, fix, refused } of losses)
-    mistakes.push({ ...config.problemAt(option, message, fix), severity: refused ? "error" : "warning" });
+  for (const { option, message, fix, refused = false, outOfSync = false } of losses)
+    mistakes.push({ ...config.problemAt(option, message, fix), severity: refused || outOfSync ? "error" : "warning" });
   if (isPythonAgentRunning(settings, machine)) {
     mistakes.push({
       severity: "warning",
@@ -235,6 +237,9 @@ export function reportOf({ settings, findings, exitCode }: Examination): object 
     checks: findings.map(({ name, outcome, detail }) => ({ name, outcome, detail: detail || null })),
     problems: problemsOf(findings),
     settings: settings ? viewSettings(settings) : null,
+    needs: (settings ? needsOf(FEATURES, settings, thisMachine) : []).map(
+      ({ capabilities, service = [], folders = [] }) => ({ capabilities, service, folders }),
+    ),
   };
 }
 

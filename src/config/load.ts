@@ -36,7 +36,7 @@ export interface Config {
 /** A feature's part in the configuration. */
 export interface Configurable extends FeatureOptions {
   /** Returns its fields of `Settings`. A rule between options reports a mistake through `values.refuse`. */
-  configure?(values: Values): Partial<Settings>;
+  configure?(values: Values, core: CoreSettings): Partial<Settings>;
 }
 
 export function loadConfig({ files, overrides = {}, env }: Sources, features: readonly Configurable[]): Config {
@@ -47,7 +47,7 @@ export function loadConfig({ files, overrides = {}, env }: Sources, features: re
   // Options that this host turns out not to need are checked too.
   values.good(...(Object.keys(supported) as OptionName[]));
   const core = resolveCore(values, env);
-  const settings = features.reduce((all, each) => ({ ...all, ...each.configure?.(values) }), core) as Settings;
+  const settings = features.reduce((all, each) => ({ ...all, ...each.configure?.(values, core) }), core) as Settings;
 
   const problems = [
     ...parsed.flatMap((file) => file.problems),

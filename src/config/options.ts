@@ -192,8 +192,8 @@ export const UNSUPPORTED: readonly Unsupported[] = [
   }),
   group("ignored", "holdfast negotiates TLS 1.2 or later", { oslo_messaging_rabbit: "ssl_version kombu_ssl_version" }),
   group("ignored", "holdfast chooses how a bandwidth limit is enforced", { ovs: "qos_meter_bandwidth" }),
-  group("ignored", "holdfast needs no root helper, starts no daemon and keeps its files in STATE_DIRECTORY", {
-    DEFAULT: "state_path external_pids",
+  group("ignored", "holdfast sends no VLAN tag to or from tap-meta", { metadata: "provider_vlan_id" }),
+  group("ignored", "holdfast needs no root helper, and restarts its one daemon, the metadata proxy, by itself", {
     agent: `root_helper root_helper_daemon use_helper_for_ns_read check_child_processes_interval
       check_child_processes_action kill_scripts_path`,
   }),
@@ -211,9 +211,6 @@ export const UNSUPPORTED: readonly Unsupported[] = [
   }),
   group("ignored", "Only an extension that holdfast refuses would use these", {
     DEFAULT: "global_physnet_mtu",
-    metadata: `provider_cidr provider_vlan_id provider_base_mac host_proxy_listen_port nova_metadata_host
-      nova_metadata_port metadata_proxy_shared_secret nova_metadata_protocol nova_metadata_insecure auth_ca_cert
-      nova_client_cert nova_client_priv_key`,
     dns_forwarder: "upstream_dns_server_ports upstream_dns_query_timeout client_dns_server_ports",
   }),
   group("ignored", "The Python agent does not use these either, or no longer does", {

@@ -69,7 +69,7 @@ export class Values {
     if (!(result instanceof BadValue)) return result;
 
     // A value of several lines may have swallowed another option, and that one may be a password.
-    const secret = option === URL_OPTION || /[\n@]|^.{200}/.test(text) || text === "";
+    const secret = option === URL_OPTION || option.endsWith("_secret") || /[\n@]|^.{200}/.test(text) || text === "";
     // An item may have come from another option, through a $name.
     const quoted = result.item !== undefined && text.includes(result.item) ? result.item : text;
     const subject = secret ? "the value" : `"${quoted}"`;

@@ -12,7 +12,12 @@ import { identityOf, ROUTER_OWNERS } from "./trace-route.js";
 
 const SECONDS = 3;
 const DHCP = "network:dhcp";
-const METADATA_ADDRESS = "169.254.169.254";
+export const METADATA_REQUEST = {
+  direction: "egress",
+  peer: "169.254.169.254",
+  protocol: "tcp",
+  destinationPort: 80,
+} as const;
 
 export interface FarEnd {
   readonly port?: ListedPort;
@@ -103,8 +108,7 @@ export async function serviceOf(
   const routers = near?.filter(({ deviceOwner }) => deviceOwner !== DHCP) ?? [];
   const what = routers.length > 0 ? "router port" : near?.length ? "DHCP port" : "router port or DHCP port";
   const far = near ? choose(snapshot, routers.length > 0 ? routers : near, what) : {};
-  const packet = { direction: "egress", peer: METADATA_ADDRESS, protocol: "tcp", destinationPort: 80 } as const;
-  return { question: { ...question, ...packet, peerMac: question.peerMac ?? far.port?.mac }, far };
+  return { question: { ...question, ...METADATA_REQUEST, peerMac: question.peerMac ?? far.port?.mac }, far };
 }
 
 function protocolFlags({ protocol, sourcePort, destinationPort }: PacketQuestion): string[] {

@@ -11,7 +11,11 @@ import { holderOf, remoteEndOf, type FarEnd } from "./trace-far-end.js";
 import { lossOn, mayNotSendFrom } from "./trace-loss.js";
 import type { Leg } from "./trace-packet.js";
 
-type Passage = Pick<Trace, "filters" | "steps">;
+type Passage = Pick<Trace, "filters" | "steps" | "outputs">;
+
+export function isForAgent({ outputs }: Passage): boolean {
+  return outputs.some(({ kind }) => kind === "agent");
+}
 
 interface Traced {
   readonly port: PortState;
@@ -60,7 +64,7 @@ export async function sequelOf(
   if (last?.bridge === snapshot.settings.bridges.integration && isDrop(last.actions))
     return { lost: null, toAllow: adviceFor(leg, passage, question.reply), remote };
   // The agent answers this one itself.
-  if (passage.steps.some(({ actions }) => actions.includes("controller(")))
+  if (isForAgent(passage) || passage.steps.some(({ actions }) => actions.includes("controller(")))
     return { lost: null, toAllow: null, remote: null };
   const [onTheWay] = passages.flatMap((each, i) => lossOn(snapshot, legs[i] as Leg, each.steps, troubles) ?? []);
   const { address: target } = leg.packet.destination;

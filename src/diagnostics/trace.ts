@@ -16,8 +16,8 @@ import { findPort, reasonOf } from "./ports.js";
 import { probeFor, type Leg } from "./trace-packet.js";
 import { Exit, Failure } from "../control/protocol.js";
 import type { Directory } from "../neutron/directory.js";
-import { serviceOf, type FarEnd } from "./trace-far-end.js";
-import { sequelOf } from "./trace-sequel.js";
+import { METADATA_REQUEST, serviceOf, type FarEnd } from "./trace-far-end.js";
+import { isForAgent, sequelOf } from "./trace-sequel.js";
 
 /** The steps on the agent's own bridges and on its features'. A userspace tunnel's trace goes on into the underlay. */
 async function nameSteps(snapshot: Snapshot, sw: SwitchReader, { steps, view }: TracedLeg): Promise<TraceStep[]> {
@@ -117,6 +117,22 @@ function withPeer(question: TraceQuestion): { question: PacketQuestion; far?: Fa
   return { question: { ...question, peer } };
 }
 
+/** The request for metadata, if this host's own proxy gets it. No router or DHCP port is involved then. */
+async function toOwnProxy(
+  snapshot: Snapshot,
+  sw: SwitchReader,
+  port: PortState,
+  asked: TraceQuestion,
+): Promise<{ question: PacketQuestion; far: FarEnd } | undefined> {
+  if (asked.service !== "metadata" || !snapshot.settings.metadata) return undefined;
+  const question = { ...asked, ...METADATA_REQUEST, reply: undefined };
+  const { legs, family } = probeFor(snapshot, port, question, reasonOf(snapshot, port));
+  if (!isForAgent(await follow(snapshot, sw, legs[0], family))) return undefined;
+  if (asked.reply)
+    throw new Failure(Exit.no, "This host's metadata proxy answers this port, and no filter applies to its replies.");
+  return { question, far: {} };
+}
+
 export async function trace(
   snapshot: Snapshot,
   sw: SwitchReader,
@@ -124,7 +140,9 @@ export async function trace(
   { directory, troubles }: Surroundings,
 ): Promise<Trace> {
   const port = findPort(snapshot, asked.port);
-  const { question, far } = asked.service ? await serviceOf(snapshot, directory, port, asked) : withPeer(asked);
+  const { question, far } =
+    (await toOwnProxy(snapshot, sw, port, asked)) ??
+    (asked.service ? await serviceOf(snapshot, directory, port, asked) : withPeer(asked));
   const { family, legs, via, unreached } = probeFor(snapshot, port, question, reasonOf(snapshot, port));
   const first = await follow(snapshot, sw, legs[0], family);
   const onward = first.dropped === undefined && legs[1] ? await follow(snapshot, sw, legs[1], family) : undefined;

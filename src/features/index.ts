@@ -7,8 +7,10 @@ import { dvr } from "./dvr/index.js";
 import { fdb } from "./fdb/index.js";
 import { firewall } from "./firewall/index.js";
 import { hybrid } from "./hybrid/index.js";
+import { hybridNeeds } from "./hybrid/needs.js";
 import { localIp } from "./local-ip/index.js";
 import { log } from "./log/index.js";
+import { metadata } from "./metadata/index.js";
 import { portHints } from "./port-hints/index.js";
 import { qos } from "./qos/index.js";
 import { smartnic } from "./smartnic/index.js";
@@ -17,7 +19,7 @@ import { tunnels } from "./tunnels/index.js";
 
 export const FEATURES: readonly Feature[] = [
   firewall,
-  hybrid,
+  { ...hybrid, ...hybridNeeds },
   tunnels,
   qos,
   dvr,
@@ -30,5 +32,6 @@ export const FEATURES: readonly Feature[] = [
   localIp,
   log,
   dhcp,
+  metadata,
   smartnic,
 ];

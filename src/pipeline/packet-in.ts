@@ -1,8 +1,11 @@
 // How a feature's flows send it packets. The numbers stay in the switch across releases, so none may be used again.
 import { controller, type Action } from "../ovs/openflow/actions.js";
 
-/** One for each feature that hears packets. It is the first byte of the userdata, and selects a block of meter ids. */
-export const Listener = { drops: 1, log: 2, dhcp: 3 } as const;
+/**
+ * One for each feature that hears packets. It is the first byte of the userdata, and selects a block of meter ids.
+ * `metadata` has only the meters.
+ */
+export const Listener = { drops: 1, log: 2, dhcp: 3, metadata: 4 } as const;
 export type Listener = (typeof Listener)[keyof typeof Listener];
 
 /** The first block is QoS's. Both agents count its meters up from 1, and no datapath has this many. */

@@ -3,11 +3,14 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmdirSync
 import { statSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { execa } from "execa";
+import * as z from "zod";
 import { PYTHON_AGENT } from "../../config/options.js";
 import { Exit, Failure } from "../../control/protocol.js";
+import { thisMachine } from "../../dataplane/machine.js";
+import { FEATURES } from "../../features/index.js";
 import { codeOf, messageOf } from "../../util/errors.js";
 import { PACKAGE_FOLDER } from "../../util/version.js";
-import { checkAs, type Verdict } from "./answers.js";
+import { askTwin, verdictOf, type Verdict } from "./answers.js";
 import { systemctl } from "./systemctl.js";
 import { runInTwin } from "./twin.js";
 import { commandOf, formatSettings, parseService, quote, quoteArgument, unquote, type Setting } from "./unit-file.js";
@@ -15,14 +18,18 @@ import { dropInOf, OWN_UNIT, type Unit } from "./units.js";
 
 /** Of holdfast.service's settings, those that the Python agent's unit has its own answer to. */
 const NOT_TAKEN = /^(ExecStart|SupplementaryGroups|LogsDirectory)/;
-const capability = (name: string): Setting[] => [
-  ["CapabilityBoundingSet", name],
-  ["AmbientCapabilities", name],
-];
-const REACH_ANY_FILE = capability("CAP_DAC_OVERRIDE");
-/** The Python agent may have used either back end. */
-const SAVERS = ["iptables-save", "iptables-legacy-save", "iptables-nft-save"];
+const REACH_ANY_FILE: Grants = { capabilities: ["CAP_DAC_OVERRIDE"] };
 
+const strings = z.array(z.string());
+const grants = z.object({
+  capabilities: strings.readonly(),
+  service: z
+    .array(z.tuple([z.string(), z.string()]).readonly())
+    .readonly()
+    .optional(),
+  folders: strings.readonly().optional(),
+});
+type Grants = z.infer<typeof grants>;
 type Found = NonNullable<Verdict["settings"]>;
 
 /** In the words of a unit file. */
@@ -51,19 +58,35 @@ async function ownsSockets(user: string, { ovsRunDirectory, bridges }: Found): P
   return owner !== undefined && owner !== 0 && stdout === String(owner);
 }
 
-/** Chains that the hybrid driver has left need the same powers as the driver. */
-async function usesIptables({ firewall }: Found): Promise<boolean> {
-  if (firewall.driver === "iptables_hybrid") return true;
-  const saved = await Promise.all(SAVERS.map((name) => execa(name, { reject: false })));
-  return saved.some(({ failed, stdout }) => !failed && /^:neutron-openvswi-/m.test(stdout));
+/** Returns nothing if the unit cannot run the check. The take-over's own check then says why. */
+async function readNeeds(unit: Unit): Promise<{ settings: Found; needs: Grants[] } | undefined> {
+  try {
+    const [report, exitCode] = await askTwin(unit, ["check", "--offline"], z.looseObject({ needs: z.array(grants) }));
+    const { settings } = verdictOf(report, exitCode);
+    return settings ? { settings, needs: report.needs } : undefined;
+  } catch (error) {
+    if (error instanceof Failure) return undefined;
+    throw error;
+  }
 }
 
 function shipped(name: string): Setting[] {
   return parseService(readFileSync(new URL(`systemd/${name}`, PACKAGE_FOLDER), "utf8"));
 }
 
-function format(args: readonly string[], grants: readonly Setting[], logFiles: readonly string[]): string {
-  const logFolders = new Set(["/var/log/neutron", ...logFiles.map((file) => dirname(file))]);
+function capabilitiesIn(granted: readonly Grants[]): string[] {
+  return [...new Set(granted.flatMap(({ capabilities }) => capabilities))];
+}
+
+function format(args: readonly string[], granted: readonly Grants[]): string {
+  const folders = new Set(["/var/log/neutron", ...granted.flatMap((each) => each.folders ?? [])]);
+  const settings = [
+    ...shipped(OWN_UNIT).filter(([key]) => !NOT_TAKEN.test(key)),
+    ...capabilitiesIn(granted).flatMap((name): Setting[] => [
+      ["CapabilityBoundingSet", name],
+      ["AmbientCapabilities", name],
+    ]),
+  ];
   return [
     `# Written by "holdfast take-over", which replaces this file. "holdfast hand-back" removes it.`,
     "[Unit]",
@@ -75,8 +98,9 @@ function format(args: readonly string[], grants: readonly Setting[], logFiles: r
     "ExecReload=",
     "RuntimeDirectory=",
     "AmbientCapabilities=",
-    ...formatSettings([...shipped(OWN_UNIT).filter(([key]) => !NOT_TAKEN.test(key)), ...grants]),
-    `ReadWritePaths=${Array.from(logFolders, (folder) => quote(`-${folder}`)).join(" ")}`,
+    ...formatSettings(settings),
+    ...new Set(formatSettings(granted.flatMap(({ service = [] }) => service))),
+    `ReadWritePaths=${Array.from(folders, (folder) => quote(`-${folder}`)).join(" ")}`,
     "",
   ].join("\n");
 }
@@ -91,21 +115,23 @@ export interface Proposal {
 
 export async function propose(unit: Unit): Promise<Proposal> {
   const args = await pythonArguments(unit);
-  const proposal = (grants: readonly Setting[], logFiles: readonly string[] = []): Proposal => {
-    const dropIn = format(args, grants, logFiles);
-    const capabilities = grants.flatMap(([key, value]) => (key === "AmbientCapabilities" ? value.split(" ") : []));
+  const proposal = (granted: readonly Grants[]): Proposal => {
+    const [dropIn, capabilities] = [format(args, granted), capabilitiesIn(granted)];
     return { dropIn, args, capabilities, unit: { ...unit, settings: [...unit.original, ...parseService(dropIn)] } };
   };
   // Only the unit's own environment can say what its files mean.
-  const draft = proposal(REACH_ANY_FILE);
-  const { settings } = await checkAs(draft.unit, "--offline");
-  if (!settings) return draft;
-  const [owns, iptables] = await Promise.all([ownsSockets(unit.user, settings), usesIptables(settings)]);
-  // The legacy back end of iptables keeps its lock and its list of tables for root.
-  const grants = iptables ? [...REACH_ANY_FILE, ...shipped("hybrid.conf")] : owns ? [] : REACH_ANY_FILE;
-  // The fdb extension writes to the NICs' forwarding tables.
-  const forNics = settings.sharedDevices === undefined || iptables ? [] : capability("CAP_NET_ADMIN");
-  return proposal([...grants, ...forNics], [settings.log.file ?? [], settings.packetLog?.file ?? []].flat());
+  const draft = proposal([REACH_ANY_FILE]);
+  const read = await readNeeds(draft.unit);
+  if (!read) return draft;
+  const { settings, needs } = read;
+  const inherited = await Promise.all(FEATURES.map(async (feature) => feature.inheritedNeeds?.(thisMachine)));
+  const logFiles = [settings.log.file ?? [], settings.packetLog?.file ?? []].flat();
+  return proposal([
+    ...((await ownsSockets(unit.user, settings)) ? [] : [REACH_ANY_FILE]),
+    ...needs,
+    ...inherited.filter((each) => each !== undefined),
+    { capabilities: [], folders: logFiles.map((file) => dirname(file)) },
+  ]);
 }
 
 export function readDropIn(unit: string): string | undefined {

@@ -121,5 +121,9 @@ export const fdb: Feature = {
   options: OPTIONS,
   configure: (values) => ({ sharedDevices: resolveSharedDevices(values) }),
   enabled: ({ sharedDevices }) => sharedDevices !== undefined,
+  needs: () => ({
+    capabilities: ["CAP_NET_ADMIN"],
+    blame: { option: "[agent] extensions", subject: "fdb", page: "docs/fdb.md" },
+  }),
   create: (context) => new NicTables(context),
 };

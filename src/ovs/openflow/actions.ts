@@ -82,7 +82,9 @@ export function outputTo(register: Register): Action {
   return action(`output:${lowHalf(register)}`);
 }
 
-export function set(field: Register | "tun_id" | "arp_op" | "ip_dscp" | "pkt_mark", value: number): Action;
+type NumberField = Register | "tun_id" | "arp_op" | "ip_dscp" | "pkt_mark" | "tcp_src" | "tcp_dst";
+
+export function set(field: NumberField, value: number): Action;
 export function set(field: "eth_src" | "eth_dst" | "arp_sha" | "arp_tha", value: Mac): Action;
 export function set(field: "arp_spa" | "ip_src" | "ip_dst", value: Ip): Action;
 export function set(field: string, value: number | Mac | Ip): Action {

@@ -17,6 +17,7 @@ type CtFlag = `${"+" | "-"}${"trk" | "new" | "est" | "rel" | "rpl" | "inv"}`;
 
 type Fields = Record<"in_port" | "tun_id" | "dl_vlan" | "dl_type" | "nw_proto" | "ct_nw_proto", number> &
   Record<"icmp_type" | "icmp_code" | "arp_op" | "pkt_mark", number> &
+  Record<"tcp_flags", Bits> &
   Record<Register | "metadata" | "vlan_tci" | "tp_src" | "tp_dst" | "ct_tp_src" | "ct_tp_dst", Bits> &
   Record<WideRegister, Uuid | 0> &
   Record<"dl_src" | "dl_dst" | "arp_tha", Mac | Masked<Mac>> &

@@ -1,4 +1,5 @@
 import { existsSync, readFileSync } from "node:fs";
+import { dirname } from "node:path";
 import { expect } from "chai";
 import type { Status } from "../../../src/control/shapes.js";
 import * as lab from "../../lab/index.js";
@@ -9,6 +10,8 @@ const UNIT = `/etc/systemd/system/${PYTHON}.service`;
 const DROP_IN = `${UNIT}.d/zz-holdfast.conf`;
 const ML2_CONF = "/etc/neutron/plugins/ml2/ml2_conf.ini";
 const LOG = `/var/log/neutron/${PYTHON}.log`;
+/** Outside every folder that the sandbox opens unasked. */
+const PACKET_LOG = "/var/log/audit-trail/packets.log";
 const ARGUMENTS = `--config-file=/etc/neutron/neutron.conf --config-file=${ML2_CONF} --log-file=${LOG}`;
 /** Only this file turns security groups on, and holdfast would not read it unasked. */
 const FIREWALL = "[securitygroup]\nfirewall_driver = openvswitch\n";
@@ -39,7 +42,7 @@ WantedBy=multi-user.target
 
 // Each test leaves the host as the next one needs it, because the Python agent takes long to start.
 describe("take-over and hand-back, of a unit that runs as neutron", () => {
-  const cloud = lab.useCloud();
+  const cloud = lab.useCloud({ server: { DEFAULT: { service_plugins: "router,qos,trunk,log" } } });
   let host: lab.Host, node: Systemd, pairs: lab.Pair[];
 
   const pid = () => node.show("MainPID", PYTHON);
@@ -195,13 +198,24 @@ describe("take-over and hand-back, of a unit that runs as neutron", () => {
     expect(await capabilities()).to.equal(0);
   });
 
-  it("gives CAP_NET_ADMIN for the fdb extension", async () => {
-    const fdb = "[agent]\nextensions = fdb\n[FDB]\nshared_physical_device_mappings = physnet1:eth0\n";
-    node.write(ML2_CONF, FIREWALL + fdb);
+  it("gives CAP_NET_ADMIN for the fdb extension, and the packet log's folder to write in", async () => {
+    const fdb = "[agent]\nextensions = fdb,log\n[FDB]\nshared_physical_device_mappings = physnet1:eth0\n";
+    node.write(ML2_CONF, `${FIREWALL}${fdb}[network_log]\nlocal_output_log_base = ${PACKET_LOG}\n`);
+    await node.run(`install --directory --owner=neutron ${dirname(PACKET_LOG)}`);
+    const lacking = await node.attempt("holdfast check");
+    expect([lacking.exitCode, lacking.stdout.includes("fdb needs CAP_NET_ADMIN")]).to.deep.equal([2, true]);
     await undisturbed(() => node.run("holdfast take-over"));
     expect(await capabilities()).to.equal(CAP_NET_ADMIN);
     const { mac } = pairs[0]![0] as lab.Guest;
     await lab.waitFor("the guest's entry", async () => (await host.run("bridge fdb show dev eth0")).includes(mac));
+
+    const [from, to] = pairs[0] as [lab.Guest, lab.Guest];
+    await cloud.create("log/logs", { resource_type: "security_group", event: "DROP", target_id: to.id });
+    const isLogged = () => existsSync(node.path(PACKET_LOG)) && readFileSync(node.path(PACKET_LOG)).includes(to.id);
+    await lab.waitFor("a line in the packet log", async () => {
+      await lab.answers(from, to, { port: lab.CLOSED_PORT, seconds: 0.2 });
+      return isLogged();
+    });
   });
 
   it("gives the powers for iptables only where the hybrid driver has left chains", async () => {

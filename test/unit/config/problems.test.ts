@@ -24,7 +24,19 @@ const MISTAKES: [text: string, start: string][] = [
   ["[agent]\ndscp = 64", '2: [agent] dscp: "64" is out of range. Give a whole number from 0 to 63.'],
   ["[agent]\nreport_interval = 1e10", '2: [agent] report_interval: "1e10" is out of range'],
   ["[agent]\nextensions = qos,dns_forwarder", '2: [agent] extensions: "dns_forwarder" asks for an extension'],
-  ["[agent]\nextensions = metadata_path", '2: [agent] extensions: "metadata_path" asks for an extension'],
+  [
+    "[agent]\nextensions = metadata_path\n[ovs]\nbridge_mappings = a:br-meta",
+    "2: [agent] extensions: metadata_path needs br-meta",
+  ],
+  ["[METADATA]\nprovider_cidr = 240.0.0.0/31", '2: [metadata] provider_cidr: "240.0.0.0/31" is not an IPv4 network'],
+  [
+    "[METADATA]\nmetadata_proxy_shared_secret = a$ecret",
+    "2: [metadata] metadata_proxy_shared_secret: the value has a $name",
+  ],
+  [
+    "[agent]\nextensions = metadata_path\n[METADATA]\nnova_metadata_protocol = https\nauth_ca_cert = /no/such.pem",
+    "5: [metadata] auth_ca_cert: /no/such.pem: no such",
+  ],
   ["[agent]\nextensions = fdb", "2: [agent] extensions: fdb has no device"],
   [
     "[agent]\nextensions = fdb\n[FDB]\nshared_physical_device_mappings = p:a b",

@@ -55,7 +55,7 @@ describe("the plan", () => {
       await clock.advance(20_000);
 
       expect([plan.hold, site.process.agent.phase.name]).to.deep.equal([null, "in-sync"]);
-      const bridges = ["br-int", "br-ex", "br-tun"].map((name) => {
+      const bridges = ["br-int", "br-tun", ...site.settings.bridges.mappings.values()].map((name) => {
         const [old, now] = [before.get(name)!, flowsOn(name)];
         const handAdded = name === "br-int" ? ["table=3,priority=1,actions=drop"] : [];
         return {

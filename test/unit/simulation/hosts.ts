@@ -2,6 +2,7 @@
 import type { Uuid } from "../../../src/model/values.js";
 import { addressGroup, binding, network, qosPolicy, rule, uuid, versioned } from "../support/objects.js";
 import { HOST } from "../support/settings.js";
+import { SimulatedProxy } from "./metadata-proxy.js";
 import { trunk } from "./services.js";
 import { GROUPS, NETWORKS, PEERS, Site } from "./site.js";
 
@@ -57,6 +58,19 @@ export function bootTrunk(site: Site): void {
   boot(site, PARENT, { ...VXLAN, groups: [GROUPS[0]!] }, TRUNK_BRIDGE);
 }
 
+export const METADATA_PATH = "[agent]\nextensions = metadata_path\n[securitygroup]\nfirewall_driver = noop";
+
+export function prepareMetadata(site: Site): SimulatedProxy {
+  const proxy = new SimulatedProxy();
+  site.weather.machine = proxy.machine;
+  site.sw.transact([{ kind: "add-bridge", name: "br-meta", edit: {} }]);
+  return proxy;
+}
+
+export function bootInstance(site: Site, n: number, spec: Parameters<Site["put"]>[1] = {}): void {
+  boot(site, uuid(n), { ...VLAN, fields: { device_id: uuid(0xb00 + n), project_id: "project" }, ...spec });
+}
+
 export const HOSTS: Record<string, FixedHost> = {
   "security-groups": {
     ini: "[agent]\narp_responder = true\n[ovs]\nigmp_snooping_enable = true",
@@ -98,6 +112,24 @@ export const HOSTS: Record<string, FixedHost> = {
     },
     change: (site) => boot(site, uuid(3), { segment: { type: "vlan", physnet: "physnet9", id: 9 } }),
     changeMore: (site) => site.put(uuid(2), { host: "elsewhere" }),
+  },
+
+  "metadata-path": {
+    ini: METADATA_PATH,
+    build(site) {
+      prepareMetadata(site);
+      bootInstance(site, 1, { ips: ["10.0.0.1", "10.0.0.2", "fd00::1"] });
+      bootInstance(site, 2, { portSecurity: false });
+      site.put(uuid(0x21), { ...VLAN, host: PEERS[0], fields: { device_owner: "network:dhcp" } });
+    },
+    change(site) {
+      site.unplug(uuid(2));
+      bootInstance(site, 3, FLAT);
+    },
+    changeMore(site) {
+      site.unplug(uuid(3));
+      site.server.delete(uuid(0x21));
+    },
   },
 
   "every-feature": {

@@ -7,8 +7,9 @@ import { recordingLog } from "../support/settings.js";
 import { MACHINE } from "./process.js";
 import type { Site } from "./site.js";
 
-export async function planOf({ settings, sw, server }: Site, clock: FakeTimers): Promise<Plan> {
-  const host = { settings, log: recordingLog(), machine: MACHINE, sw: sw.connect(), features: FEATURES };
+export async function planOf({ settings, sw, server, weather }: Site, clock: FakeTimers): Promise<Plan> {
+  const machine = { ...MACHINE, ...weather.machine };
+  const host = { settings, log: recordingLog(), machine, sw: sw.connect(), features: FEATURES };
   const plan = makePlan(host, sw.view, server.api(settings.host));
   let ended = false;
   void Promise.allSettled([plan]).then(() => (ended = true));

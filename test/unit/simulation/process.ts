@@ -1,5 +1,6 @@
 // One run of the real agent over the simulated switch and broker. It can be killed between any two of its steps:
 // whatever it has sent by then may still happen, and it hears of nothing more.
+import assert from "node:assert";
 import { EventEmitter } from "node:events";
 import { Agent } from "../../../src/agent/agent.js";
 import { FEATURES } from "../../../src/features/index.js";
@@ -7,6 +8,7 @@ import type { Settings } from "../../../src/config/settings.js";
 import type { Switch } from "../../../src/dataplane/switch.js";
 import type { RowChange } from "../../../src/model/switch.js";
 import type { openSession } from "../../../src/messaging/session.js";
+import type { Machine } from "../../../src/dataplane/machine.js";
 import type { Uuid } from "../../../src/model/values.js";
 import { ServerLink } from "../../../src/neutron/link.js";
 import { FlowRejected, SwitchError } from "../../../src/ovs/openflow/errors.js";
@@ -17,14 +19,22 @@ import type { FakeBroker } from "../support/fake-broker.js";
 import { recordingLog } from "../support/settings.js";
 import type { SimulatedSwitch } from "./switch.js";
 
-export const MACHINE = {
+export const MACHINE: Machine = {
   hasAddress: () => true,
   hasIpv6: () => true,
   listensOn: () => false,
+  isRoot: () => false,
+  hasCapability: () => true,
+  exists: () => false,
+  readFile: () => undefined,
+  writeFile: (path: string) => assert.fail(`The simulation cannot write ${path}`),
+  ask: () => Promise.resolve(undefined),
   run: ([name]: readonly string[]) => Promise.reject(new Error(`The simulation has no ${name}`)),
 };
 
 export interface Weather {
+  /** In place of the parts of `MACHINE`. */
+  machine?: Partial<Machine>;
   /** The chance that a bundle times out, having been committed or not. */
   timeouts: number;
   /** The switch refuses a flow with this text in it. */
@@ -70,7 +80,7 @@ export class SimulatedProcess {
     this.ovsdb = clients.ovsdb;
     const link: ServerLink = new ServerLink(settings, log, () => this.agent.heartbeat, this.watched(broker));
     link.on("ready", () => (this.probed = true));
-    const machine = { ...MACHINE, run: weather.run ?? MACHINE.run };
+    const machine = { ...MACHINE, run: weather.run ?? MACHINE.run, ...weather.machine };
     this.agent = new Agent({ settings, log, machine, sw: clients, server: link, features: FEATURES });
     this.agent.run().catch((error) => (this.failure = error));
   }
