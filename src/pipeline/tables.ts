@@ -32,6 +32,7 @@ export const Int = named({
   egress: 111,
   egressState: 112,
   egressVerdict: 113,
+  addressless: 114,
   sourceAddress: 115,
   forward: 120,
   learned: 121,
@@ -93,6 +94,8 @@ export const Reg = {
   attempt: "reg2",
   /** The id of the meter that the packet is to pass. */
   meter: "reg3",
+  /** Under `Check.recorded`: the opener's source port or ICMP type, above its destination port or ICMP code. */
+  recordedPorts: "reg3",
   /** From the table `dropped` on: a `DropReason`. */
   dropReason: "reg3",
   /** Where the frame came in, for learning: an ofport or a `Location`. */
@@ -112,10 +115,14 @@ export const Reg = {
 export const Check = {
   ingress: 1,
   egress: 2,
-  /** Judge the packet that opened the connection, rather than this one. */
-  origin: 4,
+  /** Judge the packet that opened the connection, whose addresses and ports are this one's the other way round. */
+  reply: 4,
   /** One receiver's copy of a broadcast, which is yet to be judged. */
   copy: 8,
+  /** Judge the packet that opened the connection, as conntrack has recorded it. Bits 8 to 15 have its protocol. */
+  recorded: 16,
+  /** Either of the two. */
+  origin: 4 | 16,
 } as const;
 
 /** Bits of the metadata. A feature's flow that goes ahead of a common one sets one, and runs its table again. */

@@ -16,6 +16,9 @@ export const ARP: Match = { dl_type: EtherType.arp };
 export const ADVERTISEMENT = icmpv6Match(Icmpv6.neighbourAdvertisement);
 /** Unless the code is matched too, Open vSwitch 3.1 has the kernel cache the verdict for every target. */
 export const advertising = (target: Cidr): Match => ({ ...ADVERTISEMENT, icmp_code: 0, nd_target: target });
+/** A hypervisor announces a migrated guest by RARP. */
+const RARP: Match = { dl_type: EtherType.rarp };
+const FROM_NOWHERE = addressMatch("src", UNSPECIFIED[6]);
 const PASS = [resubmit(Int.forward)];
 const SPOOFED = dropFor("spoofed-source");
 const EGRESS = [resubmit(Int.egress)];
@@ -45,23 +48,34 @@ export function compileSourceCheck(bridge: string, port: PortConfig): Flow[] {
   const learned = new Set(pairMacsOf(port));
   const from = (priority: number, dl_src: Mac, match: Match, then: readonly Action[]): Flow =>
     flow(priority, { dl_src, ...match }, [...(learned.has(dl_src) ? learnSender(port.ofport) : []), ...then]);
+  const others = macsOf(port).filter((mac) => mac !== port.mac);
   const flows = [
-    from(80, port.mac, { ...addressMatch("src", UNSPECIFIED[4]), ...dhcpMatch(4, "client") }, PASS),
-    ...macsOf(port).map((mac) => from(60, mac, addressMatch("src", UNSPECIFIED[6]), EGRESS)),
+    from(50, port.mac, {}, [resubmit(Int.addressless)]),
+    ...others.map((mac) => from(60, mac, FROM_NOWHERE, EGRESS)),
   ];
-  const announcers = new Set([port.mac]);
+  const announcers = new Set<Mac>();
   for (const { mac, cidr } of pairsOf(port)) {
     flows.push(from(60, mac, addressMatch("src", cidr), EGRESS));
     if (familyOf(cidr) === 4) {
       flows.push(from(90, mac, { ...ARP, arp_spa: cidr }, PASS));
-      announcers.add(mac);
+      if (mac !== port.mac) announcers.add(mac);
     } else {
       // From any other MAC, it would teach the rest of the network that this MAC is here.
       for (const sender of new Set([mac, port.mac])) flows.push(from(90, sender, advertising(cidr), PASS));
     }
   }
-  // A hypervisor announces a migrated guest by RARP.
-  return flows.concat([...announcers].map((mac) => from(90, mac, { dl_type: EtherType.rarp }, PASS)));
+  return flows.concat([...announcers].map((mac) => from(90, mac, RARP, PASS)));
+}
+
+/** What any port may send from its own MAC without one of its addresses. */
+export function compileAddressless(bridge: string): Flow[] {
+  const flow = flowsFor(bridge, "check the port's source addresses");
+  return [
+    flow(Int.addressless, 10, { ...addressMatch("src", UNSPECIFIED[4]), ...dhcpMatch(4, "client") }, PASS),
+    flow(Int.addressless, 10, FROM_NOWHERE, EGRESS),
+    flow(Int.addressless, 10, RARP, PASS),
+    ...compileSpoofDrop(bridge, Int.addressless),
+  ];
 }
 
 /** The noop driver's: the source MAC, and the address that an ARP packet or a neighbour advertisement claims. */
@@ -83,6 +97,6 @@ export function compileAntiSpoofing(bridge: string, port: PortConfig, onOwnMac: 
   ];
 }
 
-export function compileSpoofDrop(bridge: string): Flow[] {
-  return [flowsFor(bridge, "the source is not one of the port's addresses")(Int.source, 0, {}, SPOOFED)];
+export function compileSpoofDrop(bridge: string, table = Int.source): Flow[] {
+  return [flowsFor(bridge, "the source is not one of the port's addresses")(table, 0, {}, SPOOFED)];
 }

@@ -2,10 +2,14 @@
 //
 // Every packet is judged by the rules as they are now. A reply or a related packet passes only while the packet that
 // opened its connection would, so nothing in conntrack has to be marked or deleted when a rule changes.
+//
+// tc cannot match conntrack's original tuple, so a datapath flow that does is not offloaded. A reply's own header says
+// the same, and only related packets and fragments need the tuple.
 import type { PortConfig } from "../../model/host.js";
 import { DIRECTIONS, type Direction } from "../../model/objects.js";
-import { literal, parseCidr, type Uuid } from "../../model/values.js";
+import { literal, parseCidr, type Family, type Uuid } from "../../model/values.js";
 import { commit, resubmit, set, setWide, track, type Action } from "../../ovs/openflow/actions.js";
+import { loadOriginalService, resubmitAsOriginal } from "../../ovs/openflow/actions.js";
 import type { Flow, Match } from "../../ovs/openflow/flow.js";
 import {
   addressMatch,
@@ -59,8 +63,26 @@ export function rulesOf(direction: Direction): Match {
   return { [Reg.check]: { value: Check[direction], mask: Check[direction] } };
 }
 
-function judge(side: Direction, check: number): Action[] {
-  return [set(Reg.check, check), set(Reg.allowedBy, 0), resubmit(Int.groups), resubmit(SIDES[side].verdict)];
+/**
+ * Stands for a match on `ct_nw_proto`. The switch compares that field together with the registers, so one flow with it
+ * would put it in the datapath flow of every packet that visits the table. It compares the tuple's addresses only
+ * once the registers fit.
+ */
+export function recordedProtocol(protocol: number, bits = 0): Match {
+  const flags = bits | Check.recorded;
+  return { [Reg.check]: { value: flags | (protocol << 8), mask: flags | 0xff00 } };
+}
+
+function judge(side: Direction, check: number, tries = [resubmit(Int.groups)]): Action[] {
+  return [set(Reg.check, check), set(Reg.allowedBy, 0), ...tries, resubmit(SIDES[side].verdict)];
+}
+
+/** The packet borrows the opener's addresses, so that a remote group's member needs no flow for them. */
+function judgeRecord(side: Direction, check: number, family: Family): Action[] {
+  return judge(side, check | Check.recorded, [
+    ...loadOriginalService(Reg.check, Reg.recordedPorts),
+    resubmitAsOriginal(Int.groups, family, (check & Check.reply) !== 0),
+  ]);
 }
 
 export function judgePacket(side: Direction): Action[] {
@@ -119,7 +141,7 @@ export function compileExceptions(bridge: string, ethertypes: readonly number[])
 
 function compileSide(bridge: string, side: Direction): Flow[] {
   const { start, tracked, state, verdict, next } = SIDES[side];
-  const opposite = side === "egress" ? "ingress" : "egress";
+  const asReply = Check[side === "egress" ? "ingress" : "egress"] | Check.reply;
   const conntrack = flowsFor(bridge, "track connections");
   const tail = flowsFor(bridge, "a later fragment of a reply");
   const error = flowsFor(bridge, "an ICMP error about a reply of a tracked connection");
@@ -138,7 +160,16 @@ function compileSide(bridge: string, side: Direction): Flow[] {
     ...FAMILIES.map((family) =>
       tail(state, 95, { ct_state: ["+trk", "+rpl"], ...ipMatch(family), ip_frag: "later" }, [resubmit(next)]),
     ),
-    decide(state, 90, { ct_state: ["+trk", "+rpl"] }, judge(side, Check[opposite] | Check.origin)),
+    // The switch hides the ports of a first fragment too.
+    ...FAMILIES.flatMap((family) => [
+      decide(
+        state,
+        92,
+        { ct_state: ["+trk", "+rpl", "-rel"], ...ipMatch(family), ip_frag: "no" },
+        judge(side, asReply),
+      ),
+      decide(state, 90, { ct_state: ["+trk", "-inv", "+rpl"], ...ipMatch(family) }, judgeRecord(side, asReply, family)),
+    ]),
     // On the kernel datapath ovs-vswitchd discards the original tuple of a packet that is only `rel`, so no rule could
     // allow it. A server would never learn that its replies are too big for the path.
     ...FAMILIES.map((family) =>
@@ -146,7 +177,14 @@ function compileSide(bridge: string, side: Direction): Flow[] {
         resubmit(next),
       ]),
     ),
-    decide(state, 80, { ct_state: ["+trk", "+rel"] }, judge(side, Check[side] | Check.origin)),
+    ...FAMILIES.map((family) =>
+      decide(
+        state,
+        80,
+        { ct_state: ["+trk", "-inv", "+rel"], ...ipMatch(family) },
+        judgeRecord(side, Check[side], family),
+      ),
+    ),
     decide(state, 0, {}, judgePacket(side)),
     decide(verdict, 10, { [Reg.allowedBy]: { value: ALLOWED, mask: ALLOWED } }, [resubmit(next)]),
     flowsFor(bridge, "no rule allows the packet")(verdict, 0, {}, dropFor(`no-${side}-rule`)),

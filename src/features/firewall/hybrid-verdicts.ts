@@ -9,9 +9,16 @@ import { ipMatch, Protocol, type Flow, type Match } from "../../ovs/openflow/flo
 import { learnSender } from "../../pipeline/learning.js";
 import { pairMacsOf } from "../../pipeline/pair-macs.js";
 import { dropFor } from "../../pipeline/dropping.js";
-import { Int, Reg } from "../../pipeline/tables.js";
+import { Check, Int, Reg } from "../../pipeline/tables.js";
 import { ADVERTISEMENT, advertising, ARP, claimsOf, sourceFlows } from "./anti-spoofing.js";
-import { ADDRESS_PROBES, compileFilter, compileServerBan, judgePacket, UNSPECIFIED } from "./filter.js";
+import {
+  ADDRESS_PROBES,
+  compileFilter,
+  compileServerBan,
+  judgePacket,
+  recordedProtocol,
+  UNSPECIFIED,
+} from "./filter.js";
 
 const TO_EVERYBODY = addressMatch("dst", literal(parseCidr, "255.255.255.255"));
 const TO_LINK_LOCAL = addressMatch("dst", literal(parseCidr, "fe80::/64"));
@@ -33,7 +40,10 @@ export function compileHybridExceptions(bridge: string): Flow[] {
     { ...dhcpMatch(6, "server"), ...TO_LINK_LOCAL },
     ...[Icmpv6.listenerQuery, Icmpv6.neighbourSolicitation, Icmpv6.neighbourAdvertisement].map(icmpv6Match),
   ];
-  const answered: Match = { ...ipMatch(6), ct_state: ["+trk", "-inv", "+rpl"], ct_nw_proto: Protocol.icmpv6 };
+  const answers: Match[] = [
+    { [Reg.check]: Check.egress | Check.reply, nw_proto: Protocol.icmpv6 },
+    recordedProtocol(Protocol.icmpv6, Check.reply),
+  ];
   return [
     ...addressless.map((match) => allow(Int.sourceAddress, 100, match, FORWARD)),
     ...[ARP, ...FAMILIES.map(ipMatch)].map((match) => spoof(Int.sourceAddress, 20, match, dropFor("spoofed-source"))),
@@ -42,7 +52,7 @@ export function compileHybridExceptions(bridge: string): Flow[] {
     ...outward.map((match) => allow(Int.egress, 100, match, FORWARD)),
     // All other ICMPv6 may leave too. It passes conntrack first, so that the answer to an echo request is let in.
     allow(Int.egressVerdict, 5, { ...ipMatch(6), nw_proto: Protocol.icmpv6 }, FORWARD),
-    allow(Int.ingressVerdict, 5, answered, DELIVER),
+    ...answers.map((match) => allow(Int.ingressVerdict, 5, { ...ipMatch(6), ...match }, DELIVER)),
     ...inward.map((match) => allow(Int.ingress, 100, match, DELIVER)),
     allow(Int.ingress, 1, {}, DELIVER),
     ...DIRECTIONS.map((side) => invalid(Int[`${side}State`], 101, { ct_state: ["+trk", "+inv"] }, judgePacket(side))),

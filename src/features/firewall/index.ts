@@ -12,7 +12,7 @@ import { flowSet, sharedOwner } from "../../pipeline/flow-set.js";
 import { learnSender } from "../../pipeline/learning.js";
 import { isOpen } from "../../pipeline/switching.js";
 import { Int } from "../../pipeline/tables.js";
-import { compileAntiSpoofing, compileSourceCheck, compileSpoofDrop } from "./anti-spoofing.js";
+import { compileAddressless, compileAntiSpoofing, compileSourceCheck, compileSpoofDrop } from "./anti-spoofing.js";
 import { compileExceptions, compileFilter, compileTracking } from "./filter.js";
 import { compileHybridExceptions, compileHybridPort } from "./hybrid-verdicts.js";
 import { multicastFlowSets } from "./multicast.js";
@@ -24,7 +24,9 @@ const HYBRID_PORT = /^qvo[0-9a-f]{8}-/;
 
 function compileFirewall(bridge: string, { driver, permittedEthertypes }: FirewallSettings): Flow[] {
   const exceptions =
-    driver === "iptables_hybrid" ? compileHybridExceptions(bridge) : compileExceptions(bridge, permittedEthertypes);
+    driver === "iptables_hybrid"
+      ? compileHybridExceptions(bridge)
+      : [...compileAddressless(bridge), ...compileExceptions(bridge, permittedEthertypes)];
   return [...exceptions, ...compileTracking(bridge)];
 }
 

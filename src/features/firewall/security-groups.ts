@@ -5,7 +5,7 @@ import type { Host, LocalNetwork, PortConfig } from "../../model/host.js";
 import { DIRECTIONS, type Direction, type Member, type Rule, type SecurityGroup } from "../../model/objects.js";
 import { remembered } from "../../model/same.js";
 import { MOST_REMOTES, remotesBy } from "../../model/filter-limits.js";
-import { familyOf, type Cidr, type Family, type Mac, type Uuid } from "../../model/values.js";
+import { familyOf, type Cidr, type Family, type Uuid } from "../../model/values.js";
 import { resubmit, set, setWide } from "../../ovs/openflow/actions.js";
 import {
   addressMatch,
@@ -16,13 +16,15 @@ import {
   type Flow,
   type Match,
 } from "../../ovs/openflow/flow.js";
-import { ALLOWED, rulesOf, tryRemotes } from "./filter.js";
+import { ALLOWED, recordedProtocol, rulesOf, tryRemotes } from "./filter.js";
 import { flowSetOfEach, type FlowSet } from "../../pipeline/flow-set.js";
 import { Check, Int, Reg } from "../../pipeline/tables.js";
 
-/** Whose header is matched: this packet's, or that of the packet that opened its connection. */
-type View = "packet" | "origin";
-const VIEWS = ["packet", "origin"] as const;
+/** By IP version: the ICMP types that can open a connection, each with the type of its reply. */
+const ICMP_REPLIES: Record<Family, Partial<Record<number, number>>> = {
+  4: { 8: 0, 13: 14, 15: 16, 17: 18 },
+  6: { 128: 129, 139: 140 },
+};
 
 type GroupTraits = Pick<SecurityGroup, "id" | "stateful">;
 
@@ -33,6 +35,7 @@ interface RemoteSet {
   readonly family: Family;
 }
 
+const PORT_BITS = 0xffff;
 const UNDECIDED = { [Reg.allowedBy]: 0 };
 
 /** What `Reg.allowedBy` holds once this rule has matched. */
@@ -40,32 +43,71 @@ export function ruleTag(id: Uuid): number {
   return (parseInt(id.slice(0, 8), 16) | ALLOWED) >>> 0;
 }
 
-function viewMatch(direction: Direction, view: View): Match {
-  if (view === "packet") return { [Reg.check]: Check[direction] };
-  return { [Reg.check]: Check[direction] | Check.origin, ct_state: ["+trk", "-inv"] };
+/** The rules of this direction are being tried. Of the other bits in `mask`, those of `bits` are set. */
+function checking(direction: Direction, mask: number, bits = 0): Match {
+  return { [Reg.check]: { value: Check[direction] | bits, mask: Check[direction] | mask } };
 }
 
-function otherEnd(direction: Direction, view: View, cidr: Cidr): Match {
-  return addressMatch(direction === "ingress" ? "src" : "dst", cidr, view === "origin" ? "ct_" : "");
+function otherEnd(direction: Direction, reply: boolean, cidr: Cidr): Match {
+  return addressMatch((direction === "ingress") === reply ? "dst" : "src", cidr);
 }
 
-function services({ family, protocol, min, max }: Rule, view: View): Match[] {
-  const ofPacket = view === "packet";
-  const base = ofPacket ? { nw_proto: protocol } : { ct_nw_proto: protocol };
-  if (protocol === Protocol.icmp || protocol === Protocol.icmpv6) {
-    if (min === undefined) return [base];
-    return [ofPacket ? { ...base, icmp_type: min, icmp_code: max } : { ...base, ct_tp_src: min, ct_tp_dst: max }];
-  }
+function isIcmp({ protocol }: Rule): boolean {
+  return protocol === Protocol.icmp || protocol === Protocol.icmpv6;
+}
+
+/** Undefined if the rule names no ports. */
+function portsOf({ protocol, min, max }: Rule): Match["tp_dst"][] | undefined {
   const hasPorts = protocol === Protocol.tcp || protocol === Protocol.udp || protocol === Protocol.sctp;
-  if (!hasPorts || !min || !max) return [base];
-  const blocks = portRange(min, max);
-  if (ofPacket) return blocks.map((ports) => ({ ...base, tp_dst: ports }));
-  const recorded = blocks.map((ports) => ({ ...base, ct_tp_dst: ports }));
+  return hasPorts && min && max ? portRange(min, max) : undefined;
+}
+
+/** The header of a packet that the rule allows, or of a reply to one. */
+function headers(rule: Rule, reply: boolean): Match[] {
+  const { direction, family, protocol, remote, min, max } = rule;
+  const base = { nw_proto: protocol, ...(remote.kind === "prefix" && otherEnd(direction, reply, remote.cidr)) };
+  if (!isIcmp(rule) || min === undefined)
+    return portsOf(rule)?.map((ports) => ({ ...base, [reply ? "tp_src" : "tp_dst"]: ports })) ?? [base];
+  const type = reply ? ICMP_REPLIES[family][min] : min;
+  return type === undefined ? [] : [{ ...base, icmp_type: type, icmp_code: max }];
+}
+
+/** What conntrack records as the ports of a packet that the rule allows. Without `ct_nw_proto` no flow can match those. */
+function recordedPorts(rule: Rule): Match[] {
+  const { family, protocol, min, max } = rule;
+  if (isIcmp(rule) && min !== undefined) {
+    const [code, codeMask] = max === undefined ? [0, 0] : [max, PORT_BITS];
+    return [{ [Reg.recordedPorts]: { value: min * 0x10000 + code, mask: PORT_BITS * 0x10000 + codeMask } }];
+  }
+  const blocks = portsOf(rule);
+  if (blocks === undefined) return [{}];
+  const recorded = blocks.map((ports) => ({
+    [Reg.recordedPorts]: typeof ports === "number" ? { value: ports, mask: PORT_BITS } : ports,
+  }));
   if (protocol !== Protocol.sctp) return recorded;
-  // Not every conntrack knows SCTP's ports. Where it records none, a reply's source port stands in. An error has none.
-  const portless = { ...base, ct_tp_src: 0, ct_tp_dst: 0 };
-  const replies = blocks.map((ports) => ({ ...portless, nw_proto: protocol, tp_src: ports }));
-  return [...recorded, ...replies, { ...portless, nw_proto: family === 4 ? Protocol.icmp : Protocol.icmpv6 }];
+  // Not every conntrack knows SCTP's ports. Where it records none, nothing tells which an error is about.
+  return [...recorded, { [Reg.recordedPorts]: 0, nw_proto: family === 4 ? Protocol.icmp : Protocol.icmpv6 }];
+}
+
+/** A rule takes further flows only for what it asks about: a reply's header may fit the same flow as its opener's. */
+function statefulMatches(rule: Rule): Match[] {
+  const { direction, protocol, remote, min } = rule;
+  const recorded = protocol === undefined ? 0 : Check.recorded;
+  const under = (mask: number, bits: number): Match[] =>
+    headers(rule, bits !== 0).map((header) => ({ ...checking(direction, mask, bits), ...header }));
+  const byHeader =
+    remote.kind !== "prefix" && min === undefined
+      ? under(recorded, 0)
+      : [0, Check.reply].flatMap((bits) => under(recorded | Check.reply, bits));
+  if (protocol === undefined) return byHeader;
+  const record: Match = {
+    ...recordedProtocol(protocol, Check[direction]),
+    ...(remote.kind === "prefix" && {
+      ct_state: ["+trk", "-inv"],
+      ...addressMatch(direction === "ingress" ? "src" : "dst", remote.cidr, "ct_"),
+    }),
+  };
+  return [...byHeader, ...recordedPorts(rule).map((ports) => ({ ...record, ...ports }))];
 }
 
 function compileRule(bridge: string, group: GroupTraits, rule: Rule): Flow[] {
@@ -76,12 +118,11 @@ function compileRule(bridge: string, group: GroupTraits, rule: Rule): Flow[] {
     [Reg.remote]: "id" in remote ? remote.id : 0,
     ...ipMatch(rule.family),
   } as const;
-  return (group.stateful ? VIEWS : (["packet"] as const)).flatMap((view) => {
-    const prefix = remote.kind === "prefix" ? otherEnd(direction, view, remote.cidr) : {};
-    const match = { ...scope, ...viewMatch(direction, view), ...prefix };
-    const allow = [set(Reg.allowedBy, ruleTag(rule.id))];
-    return services(rule, view).map((service) => flow(Int.rules, 10, { ...match, ...service }, allow));
-  });
+  const matches = group.stateful
+    ? statefulMatches(rule)
+    : headers(rule, false).map((header) => ({ ...checking(direction, Check.origin), ...header }));
+  const allow = [set(Reg.allowedBy, ruleTag(rule.id))];
+  return matches.map((match) => flow(Int.rules, 10, { ...scope, ...match }, allow));
 }
 
 function compileDispatch(bridge: string, group: SecurityGroup): Flow[] {
@@ -108,21 +149,13 @@ function groupFlowSet(bridge: string, group: SecurityGroup): FlowSet {
   );
 }
 
-/** Conntrack records no MAC. The opener's is the source of what follows its first packet, and the target of a reply. */
-function openedBy(mac: Mac | undefined, view: View): Match[] {
-  if (mac === undefined || view === "packet") return [{ dl_src: mac }];
-  return [
-    { ct_state: ["+trk", "-inv", "-rpl"], dl_src: mac },
-    { ct_state: ["+trk", "-inv", "+rpl"], dl_dst: mac },
-  ];
-}
-
 function compileMember(bridge: string, { id, direction, family }: RemoteSet, { cidr, mac }: Member): Flow[] {
   if (familyOf(cidr) !== family) return [];
   const flow = flowsFor(bridge, "a member of a remote group");
-  return VIEWS.flatMap((view) => {
-    const match = { ...UNDECIDED, [Reg.remote]: id, ...viewMatch(direction, view), ...otherEnd(direction, view, cidr) };
-    return openedBy(mac, view).map((opener) => flow(Int.members, 10, { ...match, ...opener }, [resubmit(Int.rules)]));
+  return [false, true].map((reply) => {
+    const match = { ...UNDECIDED, [Reg.remote]: id, ...checking(direction, Check.reply, reply ? Check.reply : 0) };
+    const opener = { ...otherEnd(direction, reply, cidr), [reply ? "dl_dst" : "dl_src"]: mac };
+    return flow(Int.members, 10, { ...match, ...opener }, [resubmit(Int.rules)]);
   });
 }
 

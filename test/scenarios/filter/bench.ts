@@ -1,8 +1,8 @@
 /** One real switch with the pipeline's flows and real machines on it, but no agent and no server. */
 import { Desired } from "../../../src/pipeline/desired.js";
 import type { PortConfig } from "../../../src/model/host.js";
-import type { Rule, SecurityGroup } from "../../../src/model/objects.js";
-import { hostCidr, type Ip, type Mac } from "../../../src/model/values.js";
+import type { Member, Rule, SecurityGroup } from "../../../src/model/objects.js";
+import { hostCidr, type Ip, type Mac, type Uuid } from "../../../src/model/values.js";
 import { flowText } from "../../../src/ovs/openflow/flow.js";
 import { Ofctl } from "../../../src/ovs/openflow/ofctl.js";
 import { Vswitchd } from "../../../src/ovs/openflow/vswitchd.js";
@@ -46,6 +46,7 @@ export class Bench {
   private readonly ovsdb: Ovsdb;
   private readonly ports = new Map<Station, PortConfig>();
   private readonly groups = new Map<Station, SecurityGroup>();
+  private readonly members = new Map<Uuid, Member[]>();
   private count = 0;
 
   private constructor(
@@ -123,18 +124,28 @@ export class Bench {
     this.groups.set(station, { id: portId, stateful: protection !== "stateless", rules });
   }
 
+  /** Of a remote group or an address group. They count from the next `install`. */
+  setMembers(id: Uuid, stations: readonly Station[]): void {
+    const addresses = stations.flatMap((station) => station.addresses);
+    this.members.set(
+      id,
+      addresses.map((ip) => ({ cidr: hostCidr(ip as Ip) })),
+    );
+  }
+
   /** Returns once no packet can meet the flows that were there before. */
   async install(): Promise<void> {
     await lab.waitFor("the database", () => this.ovsdb.state.connected);
     await this.ovsdb.apply([], { wait: true });
     const groups = new Map([...this.groups.values()].map((value) => [value.id, { kind: "found", value } as const]));
+    const members = new Map([...this.members].map(([id, value]) => [id, { kind: "found", value } as const]));
     const network = { networkId: NETWORK_ID, segment: SEGMENTS[this.type], localVlan: LOCAL_VLAN };
     const desired = new Desired();
     desired.update(
       compileWithFirewall({
         settings: settingsWith(`[agent]\ntunnel_types =\nl2_population = false\n${this.ini}`),
         view: this.ovsdb.view!,
-        resources: { groups, ports: new Map(), networks: new Map(), members: new Map(), qosPolicies: new Map() },
+        resources: { groups, ports: new Map(), networks: new Map(), members, qosPolicies: new Map() },
         networks: [{ ...network, ports: [...this.ports.values()] }],
       }),
     );

@@ -71,7 +71,7 @@ describe("the flows of a big group", () => {
   it("grow as ports + rules + members, not as their product", () => {
     const one = flowsOf(1, 1, 1).size;
     const [port, rule, member] = [flowsOf(2, 1, 1), flowsOf(1, 2, 1), flowsOf(1, 1, 2)].map(({ size }) => size - one);
-    expect({ port, rule, member }).to.deep.equal({ port: 10, rule: 2, member: 2 });
+    expect({ port, rule, member }).to.deep.equal({ port: 8, rule: 3, member: 2 });
     expect(flowsOf(400, 1000, 5000).size).to.equal(one + 399 * port! + 999 * rule! + 4999 * member!);
   });
 
@@ -79,9 +79,9 @@ describe("the flows of a big group", () => {
     const [without, within] = [flowsOf(20, 20, 5000), flowsOf(20, 20, 5001)];
     expect([...without].filter((flow) => !within.has(flow))).to.be.empty;
     const added = [...within].filter((flow) => !without.has(flow));
-    expect(added.map((flow) => /\w*nw_src=[^,]+/.exec(flow)?.[0])).to.have.members([
+    expect(added.map((flow) => /\w*nw_(src|dst)=[^,]+/.exec(flow)?.[0])).to.have.members([
       "nw_src=10.0.19.137/32",
-      "ct_nw_src=10.0.19.137/32",
+      "nw_dst=10.0.19.137/32",
     ]);
   });
 });
