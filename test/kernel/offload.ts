@@ -1,19 +1,18 @@
-// With hw-offload=true, ovs-vswitchd offers each datapath flow to tc, and keeps those that tc cannot take. The virtual
-// machine's NICs offload nothing, so its kernel runs tc's flows itself.
-import { writeFileSync } from "node:fs";
+// With hw-offload=true, ovs-vswitchd translates each datapath flow for tc, and logs why if it cannot.
 import { expect } from "chai";
+import { Int } from "../../src/pipeline/tables.js";
 import { IdleConnection } from "../lab/idle-connection.js";
 import * as lab from "../lab/index.js";
 import { KernelHost } from "../lab/kernel-host.js";
 import { qosPolicy, type QosRule } from "../lab/qos.js";
 import { serveEcho } from "../lab/traffic.js";
 import { refusalsOf } from "../scenarios/filter/tc.js";
+import { isConversation, type Offer, offersDuring } from "./offers.js";
 import { note, PACE } from "./stage.js";
 
 /** Each kind of rule admits a port of its own. */
 const PORTS = { remoteGroup: 7101, addressGroup: 7102, prefix: 7103 };
 const TRANSPORTS = ["tcp", "udp"] as const;
-const config = { agent: { extensions: "qos,log" } };
 
 const toPort = (port: number): lab.Fields => ({ port_range_min: port, port_range_max: port });
 
@@ -69,7 +68,7 @@ export function describeOffload(): void {
     before("boot the virtual machine", async () => {
       let vxlan: lab.Network;
       [here, there, club, vlan, vxlan] = await Promise.all([
-        KernelHost.join(cloud, { config }),
+        KernelHost.join(cloud, {}),
         cloud.host({ agent: "python" }),
         cloud.group(),
         cloud.network("vlan", { ipv6: true }),
@@ -94,12 +93,6 @@ export function describeOffload(): void {
       await there.agent.kill();
     });
 
-    /** The flows for IP that tc runs, or those that Open vSwitch has kept. Neighbour discovery is no conversation. */
-    async function cached(type: "tc" | "ovs"): Promise<string[]> {
-      const flows = (await here.appctl(`dpctl/dump-flows type=${type}`)).split("\n");
-      return flows.filter((flow) => /eth_type\(0x(0800|86dd)\)/.test(flow) && !flow.includes("proto=58"));
-    }
-
     /** Empties the cache, so that it then has the flows of these conversations alone. */
     async function expectAlive(which = conversations): Promise<void> {
       await here.appctl("revalidator/purge");
@@ -108,13 +101,14 @@ export function describeOffload(): void {
       expect(silent).to.deep.equal([]);
     }
 
-    async function expectOffloaded(name: string): Promise<void> {
-      await expectAlive();
-      const [offloaded, kept] = [await cached("tc"), await cached("ovs")];
-      writeFileSync(`${lab.LOGS}/offload-${name}.txt`, [...offloaded, "", ...kept].join("\n"));
-      note(`${conversations.size} conversations: ${offloaded.length} flows in tc, ${kept.length} not`);
-      expect(kept).to.deep.equal([]);
-      for (const part of ["+rpl", "push_vlan", "set(tunnel", "0x86dd"]) expect(offloaded.join()).to.include(part);
+    const refusedOf = (offers: readonly Offer[]): Offer[] => offers.filter(({ refusal }) => refusal !== undefined);
+
+    async function expectOffloaded(): Promise<void> {
+      const offers = await offersDuring(here, expectAlive);
+      note(`${conversations.size} conversations: ${offers.length} flows, ${refusedOf(offers).length} refused`);
+      expect(refusedOf(offers).slice(0, 3)).to.deep.equal([]);
+      const flows = offers.map(({ flow }) => flow).join();
+      for (const part of ["ct(zone", "push_vlan", "set(tunnel", "0x86dd"]) expect(flows).to.include(part);
     }
 
     async function expectUndisturbed(among: readonly lab.Pair[], action: () => Promise<unknown>): Promise<void> {
@@ -130,34 +124,34 @@ export function describeOffload(): void {
 
     it("has nothing that tc refuses in a conversation's flows, even while it is off", async () => {
       await expectAlive();
-      const flows = await cached("ovs");
+      const flows = (await here.appctl("dpctl/dump-flows")).split("\n").filter(isConversation);
       expect(flows.join()).to.include("+rpl");
-      // The tunnel ports clear the mark until offload is on.
-      expect(flows.filter((flow) => refusalsOf(flow).some((why) => !why.includes("skb_mark")))).to.deep.equal([]);
+      // The tunnel ports clear the packet's mark until offload is on.
+      expect(flows.flatMap(refusalsOf).filter((why) => why !== "set(skb_mark")).to.deep.equal([]);
     });
 
-    it("keeps the conversations when it is turned on, and tc takes all their flows", async () => {
+    it("keeps the conversations when it is turned on, and none of their flows is refused", async () => {
       await here.vsctl("set Open_vSwitch . other_config:hw-offload=true");
       await here.agent.until("the tunnel ports", async () => !(await here.vsctl("show")).includes("egress_pkt_mark"));
-      await expectOffloaded("turned-on");
+      await expectOffloaded();
     });
 
     it("keeps them through a restart", async () => {
       await expectUndisturbed(pairs, takeOver);
-      await expectOffloaded("restarted");
+      await expectOffloaded();
     });
 
-    it("keeps them through a hand-back, and tc takes all the Python agent's flows too", async () => {
+    it("keeps them through a hand-back, and none of the Python agent's flows is refused either", async () => {
       // The Python agent sweeps br-tun without waiting for l2population's entries.
       await expectUndisturbed(pairs.slice(0, 2), () => here.restartAgent({ agent: "python" }));
       await lab.waitConnected(pairs);
-      await expectOffloaded("python");
+      await expectOffloaded();
     }).timeout(400_000);
 
     it("keeps them through a take-over", async () => {
       await here.agent.stop();
       await expectUndisturbed(pairs, takeOver);
-      await expectOffloaded("taken-over");
+      await expectOffloaded();
     });
 
     it("silences a server that only sends when the rule for its client is deleted", async () => {
@@ -173,59 +167,73 @@ export function describeOffload(): void {
       await lab.waitFor("the rule to go", async () => (await count()) === 1);
       for (let round = 0; round < 2; round++) await here.appctl("revalidator/wait");
       expect(await connection.serverSpeaks(2)).to.equal(false);
+      // Its retransmissions would show as dropped packets in the tests that follow.
+      await cloud.rule(club, fields);
+      expect(await connection.serverSpeaks(60)).to.equal(true);
     });
 
-    /** Why tc has refused flows of the conversations between `near` and `far`. */
-    async function refusedOnVlan(): Promise<string[]> {
+    /** Why flows are refused while the conversations between `near` and `far` go on, and `more` happens. */
+    async function refusalsOnVlan(more?: () => Promise<unknown>): Promise<string[]> {
       const ends = [`${near.name} to ${far.ip} `, `${far.name} to ${near.ip} `];
-      await expectAlive(new Map([...conversations].filter(([name]) => ends.some((end) => name.includes(end)))));
-      return [...new Set((await cached("ovs")).map((flow) => refusalsOf(flow).join() || flow))];
+      const some = new Map([...conversations].filter(([name]) => ends.some((end) => name.includes(end))));
+      const offers = await offersDuring(here, () => expectAlive(some).then(more));
+      expect(offers).to.not.be.empty;
+      return [...new Set(refusedOf(offers).map(({ refusal }) => refusal!.replace(/:.*/, "")))];
     }
 
-    const POLICIES: [rule: QosRule, action: string, refused: string[]][] = [
-      [["packet_rate_limit", { max_kpps: 100, direction: "egress" }], "meter:", []],
-      [["dscp_marking", { dscp_mark: 26 }], "ip_dscp", []],
-      [["minimum_bandwidth", { min_kbps: 100 }], "set_queue", ["set(skb_priority"]],
-    ];
-    for (const [rule, action, refused] of POLICIES) {
-      it(`${refused.length > 0 ? "leaves out" : "takes"} a port with a ${rule[0]} rule`, async () => {
-        const installed = async () => (await here.flows("br-int")).join().includes(action);
-        await near.update({ qos_policy_id: (await qosPolicy(cloud, rule)).id });
-        await lab.waitFor("the policy", installed);
-        const found = await refusedOnVlan();
-        await near.update({ qos_policy_id: null });
-        await lab.waitFor("the policy to go", async () => !(await installed()));
-        expect(found).to.deep.equal(refused);
+    describe("with the qos and log extensions", () => {
+      before(async () => {
+        const network_log = { local_output_log_base: `${lab.LOGS}/packets.log` };
+        here.configure({ agent: { extensions: "qos,log" }, network_log });
+        await takeOver();
       });
-    }
 
-    it("takes the flows of a network that learns MACs", async () => {
-      const open = await here.guest(vlan, { fields: { port_security_enabled: false } });
-      const outside = await lab.Outside.on(vlan);
-      await lab.waitAnswers(outside, open);
-      expect(await refusedOnVlan()).to.deep.equal([]);
-      await lab.waitAnswers(outside, open);
-      expect(await cached("ovs")).to.deep.equal([]);
+      const POLICIES: [rule: QosRule, action: string, refusals: string[]][] = [
+        [["packet_rate_limit", { max_kpps: 100, direction: "egress" }], "meter:", []],
+        [["dscp_marking", { dscp_mark: 26 }], "ip_dscp", []],
+        [["minimum_bandwidth", { min_kbps: 100 }], "set_queue", ["offloading attribute skb_priority isn't supported"]],
+      ];
+      for (const [rule, action, refusals] of POLICIES) {
+        it(`${refusals.length > 0 ? "leaves out" : "takes"} a port with a ${rule[0]} rule`, async () => {
+          const installed = async () => (await here.flows("br-int")).join().includes(action);
+          await near.update({ qos_policy_id: (await qosPolicy(cloud, rule)).id });
+          await lab.waitFor("the policy", installed);
+          const found = await refusalsOnVlan();
+          await near.update({ qos_policy_id: null });
+          await lab.waitFor("the policy to go", async () => !(await installed()));
+          expect(found).to.deep.equal(refusals);
+        });
+      }
+
+      it("takes the flows of a network that learns MACs", async () => {
+        const open = await here.guest(vlan, { fields: { port_security_enabled: false } });
+        const outside = await lab.Outside.on(vlan);
+        await lab.waitAnswers(outside, open);
+        expect(await refusalsOnVlan(() => lab.waitAnswers(outside, open))).to.deep.equal([]);
+      });
+
+      it("leaves out a dropped packet, for its sample", async () => {
+        const knock = () => lab.waitBlocked(near, far, { port: lab.CLOSED_PORT });
+        expect(await refusalsOnVlan(knock)).to.deep.equal(["unsupported put action type"]);
+      });
+
+      it("leaves out only the first packet of a logged connection", async () => {
+        await cloud.create("log/logs", { resource_type: "security_group", event: "ACCEPT", resource_id: club.id });
+        await lab.waitFor("the log's flows", () => here.countFlows("br-int", `table=${Int.acceptLogging.id}`));
+        expect(await refusalsOnVlan()).to.deep.equal([]);
+        expect(await refusalsOnVlan(() => lab.waitAnswers(near, far))).to.deep.equal(["unsupported put action type"]);
+      });
     });
 
-    it("leaves out only the first packet of a logged connection, and dropped packets", async () => {
-      await cloud.create("log/logs", { resource_type: "security_group", event: "ALL", resource_id: club.id });
-      await lab.waitFor("the log's flows", () => here.countFlows("br-int", "table=144"));
-      expect(await refusedOnVlan()).to.deep.equal([]);
-      await lab.waitAnswers(near, far);
-      await lab.waitBlocked(near, far, { port: lab.CLOSED_PORT });
-      const kept = await cached("ovs");
-      expect(kept).to.not.be.empty;
-      for (const flow of kept) expect(flow).to.match(/ct_state\(\+new.*userspace\(/);
+    // Mocha runs a block's own tests before its inner blocks.
+    describe("in the end", () => {
+      it("keeps the conversations when it is turned off, which takes a restart of ovs-vswitchd", async () => {
+        await here.vsctl("remove Open_vSwitch . other_config hw-offload");
+        await here.vm.sh("systemctl restart ovs-vswitchd");
+        await lab.waitConnected(pairs);
+        await lab.waitInSync(here);
+        expect(await offersDuring(here, expectAlive)).to.deep.equal([]);
+      }).timeout(400_000);
     });
-
-    it("keeps the conversations when it is turned off, which takes a restart of ovs-vswitchd", async () => {
-      await here.vsctl("remove Open_vSwitch . other_config hw-offload");
-      await here.vm.sh("systemctl restart ovs-vswitchd");
-      await lab.waitConnected(pairs);
-      await lab.waitInSync(here);
-      await expectAlive();
-      expect(await cached("tc")).to.deep.equal([]);
-    }).timeout(400_000);
   });
 }
