@@ -189,6 +189,8 @@ describe("a host with the hybrid firewall", () => {
         [far, copy],
         [near, copy],
       ]);
+      // The Python agent forwards for a moment before its filter is in force.
+      if (target !== here) await lab.waitBlocked(far, copy, { port: lab.CLOSED_PORT });
       expect(await lab.answers(far, copy, { port: lab.CLOSED_PORT })).to.equal(false);
       guest = copy;
     }
