@@ -45,18 +45,29 @@ export async function savePipeline(host: lab.Host, name: string, add: Column): P
   return { install, add };
 }
 
+/** How many masks the kernel has tried so far. It needs a hash look-up for each. */
+async function masksTried(host: lab.Host): Promise<number> {
+  return Number(/masks: hit:(\d+)/.exec(await host.appctl("dpctl/show"))![1]);
+}
+
 async function measurePath(path: string, from: lab.Guest, to: lab.Machine, add: Column): Promise<void> {
+  const { host } = from;
   await lab.waitAnswers(from, to);
-  await from.host.appctl("revalidator/purge");
-  await from.host.appctl("dpctl/flush-conntrack");
+  await host.appctl("revalidator/purge");
+  await host.appctl("dpctl/flush-conntrack");
+  const tried = host.datapath === "system" ? await masksTried(host) : undefined;
   const seconds = Number(await from.run("/usr/bin/python3 -IS -c", CONNECTOR, to.ip));
   add([`${path}: time for a new TCP connection`, "µs"], (seconds * 1e6) / CONNECTIONS);
-  const cached = (await from.host.appctl("dpctl/dump-flows")).split("\n").filter((flow) => /\(0x0800\)/.test(flow));
+  const cached = (await host.appctl("dpctl/dump-flows")).split("\n").filter((flow) => /\(0x0800\)/.test(flow));
   add([`${path}: datapath flows after ${CONNECTIONS} of them`], cached.length);
-  // A flow that sends packets through conntrack, weighed by the packets that it has seen.
-  const packets = (flows: string[]) => flows.reduce((sum, flow) => sum + Number(/packets:(\d+)/.exec(flow)![1]), 0);
-  const passes = packets(cached.flatMap((flow) => flow.match(/\bct\(/g)?.map(() => flow) ?? []));
-  add([`${path}: conntrack passes for each connection`], passes / CONNECTIONS);
+  // Each flow is weighed by the packets that it has seen.
+  const count = (action: RegExp) =>
+    cached.reduce((sum, flow) => sum + Number(/packets:(\d+)/.exec(flow)![1]) * (flow.match(action)?.length ?? 0), 0);
+  add([`${path}: conntrack passes for each connection`], count(/\bct\(/g) / CONNECTIONS);
+  add([`${path}: recirculations for each connection`], count(/\brecirc\(/g) / CONNECTIONS);
+  add([`${path}: frames sent out for each connection`], count(/(?<=actions:|,)\d+(?=,|$)/g) / CONNECTIONS);
+  if (tried !== undefined)
+    add([`${path}: masks tried for each connection`], ((await masksTried(host)) - tried) / CONNECTIONS);
   add([`${path}: time for a gigabit of one TCP stream`, "ms"], 1e6 / (await megabits(from, to)));
 }
 

@@ -6,6 +6,7 @@ import * as lab from "../lab/index.js";
 import { busy } from "./cases/busy.js";
 import { drops } from "./cases/drops.js";
 import { fleet } from "./cases/fleet.js";
+import { forwarding, kernel } from "./cases/forwarding.js";
 import { groups } from "./cases/groups.js";
 import { growth } from "./cases/growth.js";
 import { host, hybrid } from "./cases/host.js";
@@ -14,7 +15,7 @@ import { chart } from "./chart.js";
 import { type Options, progress } from "./options.js";
 import type { Sheet } from "./sheet.js";
 
-const CASES = { host, hybrid, growth, groups, busy, macs, drops, fleet };
+const CASES = { host, hybrid, growth, groups, busy, macs, drops, fleet, forwarding, kernel };
 
 const command = new Command("tools/bench")
   .description("Runs holdfast and the Python agent on the same work. Give it an idle machine.")
