@@ -5,6 +5,7 @@ import { describeDrops } from "../kernel/drops.js";
 import { describeFeatures } from "../kernel/features.js";
 import { describeFiltering } from "../kernel/filtering.js";
 import { describeHybrid } from "../kernel/hybrid.js";
+import { describeOffload } from "../kernel/offload.js";
 import { describeQos } from "../kernel/qos.js";
 import { describeRestarts } from "../kernel/restarts.js";
 import { Stage } from "../kernel/stage.js";
@@ -38,3 +39,4 @@ describe("on the kernel datapath", () => {
 
 describeFeatures();
 describeHybrid();
+describeOffload();

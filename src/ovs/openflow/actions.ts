@@ -1,4 +1,4 @@
-import type { Ip, Mac, Uuid } from "../../model/values.js";
+import type { Family, Ip, Mac, Uuid } from "../../model/values.js";
 import { OFPORT_LOCAL } from "../../model/vif.js";
 import type { Match, Register, Table, WideRegister } from "./flow.js";
 import { cookieText, integerText, matchText, Protocol, scalarText, VLAN_PRESENT, wideText } from "./flow.js";
@@ -124,6 +124,29 @@ export function commit(zone: Zone): Action {
 export function resubmitAsAnswer(table: Table): Action {
   const turn = "push:NXM_OF_ETH_DST[],move:NXM_OF_ETH_SRC[]->NXM_OF_ETH_DST[]";
   return action(`${turn},${resubmit(table)},pop:NXM_OF_ETH_DST[]`);
+}
+
+/** A move from conntrack's original tuple would do nothing for a packet that is only `rel`. */
+function copyOriginal(field: string, to: string): string {
+  return `push:NXM_NX_CT_${field}[],pop:${to}`;
+}
+
+/** From conntrack's original tuple: the protocol into bits 8 to 15, and the source port above the destination port. */
+export function loadOriginalService(protocol: Register, ports: Register): Action[] {
+  return [
+    copyOriginal("NW_PROTO", `NXM_NX_${protocol.toUpperCase()}[8..15]`),
+    copyOriginal("TP_SRC", `NXM_NX_${ports.toUpperCase()}[16..31]`),
+    copyOriginal("TP_DST", lowHalf(ports)),
+  ].map(action);
+}
+
+/** Runs a table on the addresses of conntrack's original tuple instead of the packet's, swapped for a reply. */
+export function resubmitAsOriginal(table: Table, family: Family, reply: boolean): Action {
+  const [own, original] = family === 4 ? ["NXM_OF_IP", "NW"] : ["NXM_NX_IPV6", "IPV6"];
+  const borrow = (end: string, from: string): string =>
+    `push:${own}_${end}[],${copyOriginal(`${original}_${from}`, `${own}_${end}[]`)}`;
+  const both = `${borrow("SRC", reply ? "DST" : "SRC")},${borrow("DST", reply ? "SRC" : "DST")}`;
+  return action(`${both},${resubmit(table)},pop:${own}_DST[],pop:${own}_SRC[]`);
 }
 
 /** What a learned flow counts against. The switch counts the flows of one table and cookie. */
