@@ -7,7 +7,6 @@ import { dvr } from "./dvr/index.js";
 import { fdb } from "./fdb/index.js";
 import { firewall } from "./firewall/index.js";
 import { hybrid } from "./hybrid/index.js";
-import { hybridNeeds } from "./hybrid/needs.js";
 import { localIp } from "./local-ip/index.js";
 import { log } from "./log/index.js";
 import { metadata } from "./metadata/index.js";
@@ -19,7 +18,7 @@ import { tunnels } from "./tunnels/index.js";
 
 export const FEATURES: readonly Feature[] = [
   firewall,
-  { ...hybrid, ...hybridNeeds },
+  hybrid,
   tunnels,
   qos,
   dvr,

@@ -126,7 +126,7 @@ export const Check = {
 } as const;
 
 /** Bits of the metadata. A feature's flow that goes ahead of a common one sets one, and runs its table again. */
-export const Flag = { localIpTried: 1, toLocalIp: 2, localIpAnswered: 4, logging: 8 } as const;
+export const Flag = { localIpTried: 1, toLocalIp: 2, localIpTranslated: 4, logging: 8 } as const;
 
 /** Values of `Reg.attempt`. A learn action that is refused clears the lowest bit. */
 export const Attempt = { over: 3, refused: 2 } as const;

@@ -37,6 +37,9 @@ const SECONDS: Record<string, number> = {
   host: 110,
   hybrid: 170,
   "hybrid-differential": 90,
+  "metadata/metadata": 60,
+  "faults/restart-switch": 35,
+  "filter/offload": 12,
   qos: 90,
   "extensions/extensions": 190,
   trunks: 85,
@@ -71,7 +74,7 @@ const CORE = [
 ];
 
 /** These need its oslo.messaging, its API or its agent. */
-const EPOXY_ONLY = ["messaging/cluster", "port-hints", "hybrid-differential"];
+const EPOXY_ONLY = ["messaging/cluster", "port-hints", "hybrid-differential", "metadata/metadata"];
 
 export interface Batch {
   release: Release;

@@ -16,7 +16,7 @@ Provides: bundled(nodejs) = %{node_version}
 Requires: /usr/bin/ovs-ofctl /usr/bin/setpriv /usr/bin/logger /usr/bin/kill
 Requires(post): /usr/bin/getent /usr/sbin/groupadd
 Recommends: iproute iputils
-Suggests: logrotate
+Suggests: logrotate haproxy
 
 %description
 A replacement for neutron-openvswitch-agent that reads the same files, and

@@ -24,9 +24,7 @@ const checkReport = z.object({
     .object({
       ovsRunDirectory: text,
       log: z.object({ file: text.optional() }),
-      firewall: z.object({ driver: text }),
       tunnels: z.unknown().optional(),
-      sharedDevices: z.unknown().optional(),
       packetLog: z.object({ file: text.optional() }).optional(),
       bridges: z.object({
         integration: text,

@@ -14,6 +14,7 @@ import { orFailure } from "../../util/errors.js";
 import { ProgramError } from "../../util/program.js";
 import { readRulesets } from "./iptables.js";
 import { Keeper } from "./keeper.js";
+import { hybridNeeds } from "./needs.js";
 import { Overlap } from "./overlap.js";
 import { deviceName, hybridPortsIn } from "./ports.js";
 import { hasOldChains, zonesIn, type Tracking } from "./rules.js";
@@ -164,6 +165,7 @@ async function examine(settings: Settings, found: FoundSwitch, machine: Machine)
 export const hybrid: Feature = {
   enabled: () => true,
   agentState: (settings) => ({ ovs_hybrid_plug: isHybrid(settings) }),
+  ...hybridNeeds,
   examine,
   create: (context) =>
     hasSecurityGroups(context.settings) ? new Hybrid(context) : { tracer: hybridTracer(context.machine, () => false) },

@@ -14,7 +14,7 @@ const [ARP_REQUEST, ARP_REPLY] = [1, 2];
 export const PROTOCOLS = ["icmp", "tcp", "udp"] as const;
 /** Of one network, so that its guests cannot fill the switch with learned flows. */
 const MOST_CONVERSATIONS = 10_000;
-const UNTRANSLATED = flagMatch(Flag.localIpAnswered, false);
+const UNTRANSLATED = flagMatch(Flag.localIpTranslated, false);
 const TRANSLATE = "send the local IP's packets to its port";
 const ANSWER = "make an answer come from the local IP";
 
@@ -70,7 +70,7 @@ function compileStaticNat(bridge: string, translation: Translation): Flow[] {
       // Conntrack must record the packet as the filters have seen it.
       flowsFor(bridge, ANSWER)(Int.deliver, 50, answer, [
         ...[resubmit(Int.commit), CT_CLEAR, ...readPorts(protocol), resubmit(Int.localIpReplies)],
-        ...[setFlag(Flag.localIpAnswered), resubmit(Int.deliver)],
+        ...[setFlag(Flag.localIpTranslated), resubmit(Int.deliver)],
       ]),
     ];
   });
@@ -81,13 +81,13 @@ function compileTrackedNat(bridge: string, { localVlan, address, fixedIp, mac, o
   const translate = flowsFor(bridge, TRANSLATE);
   const request = { [Reg.localVlan]: localVlan, ...addressMatch("dst", hostCidr(address)) };
   const answer = { ...UNTRANSLATED, in_port: ofport, ...addressMatch("src", hostCidr(fixedIp)) };
-  const goOn = [CT_CLEAR, setFlag(Flag.localIpAnswered), resubmit(Int.forward)];
+  const goOn = [CT_CLEAR, setFlag(Flag.localIpTranslated), resubmit(Int.forward)];
   return [
     translate(Int.localIp, 10, request, [setFlag(Flag.toLocalIp)]),
     translate(
       Int.forward,
       160,
-      { ...request, metadata: { value: Flag.toLocalIp, mask: Flag.toLocalIp | Flag.localIpAnswered } },
+      { ...request, metadata: { value: Flag.toLocalIp, mask: Flag.toLocalIp | Flag.localIpTranslated } },
       [resubmit(Int.commit), set("eth_dst", mac), commitNat(Reg.localVlan, fixedIp, Int.translated)],
     ),
     flowsFor(bridge, ANSWER)(Int.forward, 150, answer, [resubmit(Int.commit), trackNat(Reg.localVlan, Int.translated)]),
