@@ -126,7 +126,8 @@ describe("the saved state in simulation", () => {
       expect(JSON.stringify(site.sw.ports())).to.not.include("holdfast-installed");
       expect(site.process.agent.phase.name).to.equal("holding");
       const restored = comparable();
-      const lost = watchFlows(restored);
+      // A port that is plugged again has lost its provider address, and is diverted once the proxy has the new one.
+      const lost = watchFlows(restored.filter((flow) => !flow.includes("priority=121,dl_src")));
       await after(() => site.broker.startServer());
       expect(site.process.agent.phase.name).to.equal("in-sync");
       expect(comparable()).to.deep.equal(restored);
