@@ -44,8 +44,10 @@ export function loadConfig({ files, overrides = {}, env }: Sources, features: re
   const sources = withDefaults(files, env.HOME);
   const parsed = sources.flatMap(readSource);
   const values = new Values(new Given(supported, parsed, env, overrides));
-  // Options that this host turns out not to need are checked too.
-  values.good(...(Object.keys(supported) as OptionName[]));
+  // Options that this host turns out not to need are checked too, unless they are an unnamed extension's.
+  const named = values.get("[agent] extensions");
+  const inUse = features.filter(({ extension }) => extension === undefined || named.includes(extension));
+  values.good(...(Object.keys(supportedOptions(inUse)) as OptionName[]));
   const core = resolveCore(values, env);
   const settings = features.reduce((all, each) => ({ ...all, ...each.configure?.(values, core) }), core) as Settings;
 

@@ -1,6 +1,7 @@
 import { expect } from "chai";
 import { load, settingsOf } from "./files.js";
 
+const metadata = "[agent]\nextensions = metadata_path";
 const rabbit = "[oslo_messaging_rabbit]\n";
 
 /** Each text must give exactly one problem, which starts like this. */
@@ -28,9 +29,12 @@ const MISTAKES: [text: string, start: string][] = [
     "[agent]\nextensions = metadata_path\n[ovs]\nbridge_mappings = a:br-meta",
     "2: [agent] extensions: metadata_path needs br-meta",
   ],
-  ["[METADATA]\nprovider_cidr = 240.0.0.0/31", '2: [metadata] provider_cidr: "240.0.0.0/31" is not an IPv4 network'],
   [
-    "[METADATA]\nmetadata_proxy_shared_secret = a$ecret",
+    `[METADATA]\nprovider_cidr = 240.0.0.0/31\n${metadata}`,
+    '2: [metadata] provider_cidr: "240.0.0.0/31" is not an IPv4 network',
+  ],
+  [
+    `[METADATA]\nmetadata_proxy_shared_secret = a$ecret\n${metadata}`,
     "2: [metadata] metadata_proxy_shared_secret: the value has a $name",
   ],
   [
@@ -162,5 +166,11 @@ describe("problems in the configuration", () => {
       expect(settings?.messaging.hosts[0]?.password).to.equal("pa$sword");
       expect(lines.join()).to.match(/^warning 1\.ini:2: .*Write \$\$/);
     });
+  });
+
+  it("do not include the options of an extension that is not named, as under the Python agent", () => {
+    const unused =
+      "[METADATA]\nnova_metadata_host =\nmetadata_proxy_shared_secret = a$ecret\n[network_log]\nrate_limit = 1";
+    expect(settingsOf(unused)).to.not.have.any.keys("metadata");
   });
 });
