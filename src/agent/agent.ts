@@ -16,6 +16,7 @@ import { AgentConflict, orFailure } from "../util/errors.js";
 import { ChangeLog } from "./change-log.js";
 import { EventLog } from "./event-log.js";
 import type { Context, Manager } from "./feature.js";
+import { MOST_AHEAD } from "./head-start.js";
 import { Health } from "./health.js";
 import type { Hold } from "./hold.js";
 import { PacketDispatch } from "./packet-dispatch.js";
@@ -266,7 +267,8 @@ export class Agent extends EventEmitter<{ change: [] }> implements ObservedAgent
     ports.on("membership", () => {
       const ids = portIdsOf(ports.states.map(({ vif }) => vif));
       this.stopwatch.portsChanged(ports.dirty);
-      cache.want(ids);
+      const arrivals = this.dataplane.started ? [] : ports.states.flatMap(({ adopted, vif }) => (adopted ? [] : vif));
+      cache.want(ids, arrivals.length < Math.min(ids.size, MOST_AHEAD) ? portIdsOf(arrivals) : undefined);
       reports.down.follow(ids);
     });
     // The other events come from a pass, and the end of every pass wakes the other tasks.

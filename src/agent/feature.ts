@@ -5,13 +5,14 @@ import type { Settings } from "../config/settings.js";
 import type { FoundSwitch } from "../dataplane/adoption.js";
 import type { Capability, Machine } from "../dataplane/machine.js";
 import type { Message, Subscription } from "../messaging/session.js";
-import type { Host, LocalNetwork } from "../model/host.js";
+import type { Host, LocalNetwork, PortConfig } from "../model/host.js";
 import type { Resources } from "../model/resources.js";
 import type { NeutronApi, NeutronReader } from "../neutron/api.js";
 import type { Push } from "../neutron/decode/push.js";
 import type { ObjectType } from "../neutron/versions.js";
 import type { PacketIn, PacketOut } from "../ovs/openflow/packets.js";
 import type { Contribution } from "../pipeline/contribution.js";
+import type { FlowSet } from "../pipeline/flow-set.js";
 import type { Listener } from "../pipeline/packet-in.js";
 import type { PortCompiler } from "../pipeline/ports.js";
 import type { PortChecks } from "../ports/decisions.js";
@@ -118,12 +119,20 @@ export interface Context extends Pick<ReporterInputs, "log" | "cache" | "view"> 
   readonly revalidated: () => Promise<void>;
 }
 
+/** As `compileAhead`: a port can do without this feature until the first write. */
+export const CAN_FOLLOW = (): readonly FlowSet[] => [];
+
 /** A running feature. The first group of methods is in the order in which a pass calls them. */
 export interface Manager extends PortChecks {
   /** Called before the link to the server starts, and again if the saved state has been put back on a bridge. */
   adopt?(found: FoundSwitch): void;
   /** Says what the first write of flows must still wait for. */
   waitingFor?(): string | undefined;
+  /**
+   * While the first write waits, a new port is wired if every feature returns its flows here. `host` has that port
+   * alone. No other port may meet the flows, apart from the shared ones, which the switch must have already.
+   */
+  compileAhead?(host: Host, port: PortConfig): readonly FlowSet[] | undefined;
   /** Called once in each pass, when the ports have their local VLANs. */
   onNetworks?(networks: readonly LocalNetwork[], resources: Resources): void;
   /** Writes nothing. If the early rows have changed the switch, the pass calls it again. */

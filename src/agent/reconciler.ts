@@ -28,6 +28,7 @@ import type { StateKeeper } from "../saved-state/keeper.js";
 import type { Overdue } from "../util/backlog.js";
 import { nextTurn } from "../util/turns.js";
 import { meterScopeOf, type Feature, type Manager } from "./feature.js";
+import { HeadStart } from "./head-start.js";
 import { holdForAnswers, holdForCutOffs, type Hold } from "./hold.js";
 import { findConfigErrors, findLosses, findRefusal, refuseOldSwitch } from "./preflight.js";
 
@@ -73,6 +74,7 @@ export class Reconciler {
   private readonly networks: LocalNetworks;
   private readonly portRows: PortWriter;
   private readonly learnedMacs: LearnedMacs;
+  private readonly headStart: HeadStart;
 
   constructor(
     private readonly environment: Environment,
@@ -84,6 +86,7 @@ export class Reconciler {
     this.networks = new LocalNetworks(ports, log);
     this.portRows = new PortWriter(dataplane.rows, ports);
     this.learnedMacs = new LearnedMacs(sw.vswitchd, dataplane.integration);
+    this.headStart = new HeadStart(environment, parts, this.portRows);
   }
 
   /** The owners whose flows or rows the switch does not take, and why. */
@@ -117,6 +120,8 @@ export class Reconciler {
       const { dirty } = ports;
       await this.portRows.withdrawMarks(dirty);
       if (!this.hold) await this.write(this.adopted, dirty);
+      else if (this.probed && this.adopted.pipeline === "holdfast" && !savedState.inUse)
+        await this.headStart.step(this.decisions.resources, this.hold.syncing);
       if (this.hold && server.state.reason !== undefined) await savedState.restore();
       if (this.hold) await openHostTraffic(this.environment, dataplane, server.state.reason !== undefined);
       this.conflictsSince = undefined;

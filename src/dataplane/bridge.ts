@@ -35,6 +35,10 @@ function newCookie(): bigint {
   return randomBytes(8).readBigUInt64BE() >> 1n;
 }
 
+function sweep([cookie]: readonly [cookie: bigint, flows?: number]): string {
+  return `delete cookie=${cookieText(cookie)}/-1`;
+}
+
 function total(counts: readonly (readonly [cookie: bigint, flows: number])[]): number {
   return counts.reduce((sum, [, flows]) => sum + flows, 0);
 }
@@ -173,6 +177,12 @@ export class Bridge {
     await this.environment.sw.ofctl.bundle(this.name, lines);
   }
 
+  /** Like `installAlone`, in place of all that this run has installed so far. */
+  async replaceAlone(flows: readonly Flow[]): Promise<void> {
+    const adds = await mapInTurns(flows, (flow) => `add ${flowText(flow, this.cookie)}`);
+    await this.environment.sw.ofctl.bundle(this.name, [sweep([this.cookie])].concat(adds));
+  }
+
   /** Compares the bridge with what was installed. Bundles may go on meanwhile. */
   async audit(): Promise<void> {
     const { installed } = this;
@@ -236,7 +246,6 @@ export class Bridge {
     // Foreign flows are deleted only at the start. One that appears later was added on purpose, so it stays.
     const stale = this.swapped ? [] : others;
     const flows = this.desired.flows();
-    const sweep = ([cookie]: readonly [bigint, number]): string => `delete cookie=${cookieText(cookie)}/-1`;
     const own = [...counts].filter(([cookie]) => cookie === this.cookie);
     await this.bundle(own.map(sweep), flows, stale.map(sweep));
     if (!this.swapped) {

@@ -55,8 +55,8 @@ export class Dataplane {
   }
 
   /** Lets heartbeats and keep-alives run while a whole host is compiled. */
-  async compile(flowSets: readonly FlowSet[]): Promise<void> {
-    const steps = this.desired.updateInSteps(flowSets);
+  async compile(flowSets: readonly FlowSet[], into = this.desired): Promise<void> {
+    const steps = into.updateInSteps(flowSets);
     for (let done = 1; !steps.next().done; done++) if (done % COMPILATIONS_PER_TURN === 0) await nextTurn();
   }
 

@@ -1,8 +1,10 @@
 // Writes the rows of Neutron ports: their tags, report records and marks.
+import type { VlanMapping } from "../model/host.js";
 import type { RowChange } from "../model/switch.js";
 import { DEAD_VLAN, liveTag, type Vif } from "../model/vif.js";
 import type { Write } from "../pipeline/contribution.js";
 import { isTagged, sealChange, tagChange, markChange, markWithdrawal, recordChange } from "../ports/rows.js";
+import { openingChanges } from "../ports/rows.js";
 import type { LocalPort, PortTable } from "../ports/port-table.js";
 import type { PortState } from "../ports/state.js";
 import { timeStamp } from "../util/clock.js";
@@ -70,6 +72,20 @@ export class PortWriter {
     const wait = also.patches.length > 0 || [...tags.values()].some((tag) => tag !== undefined);
     const refused = await this.writer.write("open ports", [...writes, ...also.patches, ...also.checksum], { wait });
     return wired.filter((port) => refused.size === 0 || !refused.has(ownerOf(port.state)) || !tags.get(port));
+  }
+
+  /** For ports that get their flows before the first write, or lose those again. */
+  async sealAhead(ports: readonly LocalPort[]): Promise<void> {
+    const writes = writesOf(ports, ({ vif }) => sealChange(vif));
+    await this.writer.write("seal ports", writes, { wait: true });
+  }
+
+  async tagAhead(ports: ReadonlyMap<LocalPort, VlanMapping>): Promise<void> {
+    const writes = Array.from(ports, ([{ state }, to]) => ({
+      owner: ownerOf(state),
+      changes: openingChanges(state, to),
+    }));
+    await this.writer.write("open ports", writes);
   }
 
   async mark(ports: readonly LocalPort[]): Promise<void> {

@@ -1,5 +1,5 @@
 // The flows that every host has: switching on br-int, and the physical bridges. Features add theirs.
-import { hasDevice, type Host, type LocalNetwork, type PortConfig } from "../model/host.js";
+import { hasDevice, type Host, type LocalNetwork, type PortConfig, type VlanMapping } from "../model/host.js";
 import { remembered } from "../model/same.js";
 import { compileDiscovery, ofportsOf } from "./discovery.js";
 import { flowSet, networkOwner, portOwner, sharedOwner, type FlowSet } from "./flow-set.js";
@@ -43,10 +43,20 @@ function networkFlowSets(host: Host, network: LocalNetwork, more: readonly PortC
   return sets.concat(portFlowSetsOf(network, bridge, lan, more));
 }
 
+function integrationFlowSet({ settings }: Host): FlowSet {
+  const { integration } = settings.bridges;
+  return flowSet(sharedOwner(`bridge/${integration}`), compileIntegration, integration);
+}
+
+/** What a port needs on a network that has its flows. It is bound here, so its own flows do not name the uplink. */
+export function compileAhead(host: Host, { localVlan }: VlanMapping, port: PortConfig): FlowSet[] {
+  const lan = { localVlan, uplink: undefined };
+  return [integrationFlowSet(host), portFlowSetOf(port, host.settings.bridges.integration, lan, [])];
+}
+
 /** `more` adds to each port's own flows. */
 export function compileHost(host: Host, more: readonly PortCompiler[]): FlowSet[] {
-  const { integration } = host.settings.bridges;
-  return [flowSet(sharedOwner(`bridge/${integration}`), compileIntegration, integration)].concat(
+  return [integrationFlowSet(host)].concat(
     ...host.networks.map((network) => networkFlowSets(host, network, more)),
     foreignPortFlowSets(host),
     physicalFlowSets(host),

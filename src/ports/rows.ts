@@ -38,6 +38,12 @@ function guardedEdit(vif: Vif, externalIds: MapEdit): RowChange {
   return { kind: "edit-interface", interface: vif.interface.uuid, edit: { externalIds }, guard: guardOf(vif) };
 }
 
+/** Tags a port before the first write. A tag without a record of the owed report is taken for a port that is up. */
+export function openingChanges({ vif, owesDown }: PortState, network: VlanMapping): (RowChange | undefined)[] {
+  const tag = tagChange(vif, network);
+  return tag ? [tag, owesDown ? guardedEdit(vif, { [Key.reported]: unreportedRecord(vif) }) : undefined] : [];
+}
+
 /** Until the server has described a port, its mark stays for as long as the flows that it vouches for. */
 export function markWithdrawal(port: PortState): RowChange | undefined {
   const { vif, config, markValid } = port;

@@ -27,7 +27,7 @@ interface InstalledConfig {
 
 interface Facts {
   readonly vif: Vif;
-  /** It had a local VLAN when the agent started, or got one from the saved state. So it may be carrying traffic. */
+  /** It had a local VLAN when the agent started, or got one before the first write. So it may be carrying traffic. */
   readonly adopted: boolean;
   /** If two interfaces claim one port, the one with the higher rank is wired. */
   readonly rank: number;
@@ -69,7 +69,7 @@ export type PortEvent =
   | { readonly kind: "flows-checked"; readonly blocker: Blocker | undefined }
   | { readonly kind: "committed" | "revalidated"; readonly installed: InstalledConfig }
   | { readonly kind: "marked"; readonly installed: InstalledConfig | undefined; readonly written: boolean }
-  | { readonly kind: "restored" | "flows-lost" | "seen-down" }
+  | { readonly kind: "opened" | "flows-lost" | "seen-down" }
   | { readonly kind: "reported-up"; readonly report: UpReport };
 
 const NO_FLOWS = { committed: undefined, effective: undefined, markValid: false };
@@ -86,7 +86,7 @@ function changesFor(state: PortState, event: PortEvent): Partial<Facts> {
       const record = state.vif.interface.externalIds[Key.reported];
       return event.pipeline === "none" || (record !== undefined && !isAbout(record, state.vif)) ? NO_FLOWS : {};
     }
-    case "restored":
+    case "opened":
       return { adopted: true };
     case "decided": {
       const decided = { answer: event.answer, configBlocker: renewed(state.configBlocker, event.blocker) };

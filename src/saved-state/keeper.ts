@@ -46,6 +46,11 @@ export class StateKeeper {
     return this.dataplane.started || this.superseded ? undefined : restoredOf(this.integration);
   }
 
+  /** A file may be used one day, so no flow may be installed that has not been saved. */
+  get inUse(): boolean {
+    return this.context.settings.restoreSavedState || savedOf(this.integration) !== undefined;
+  }
+
   /** Another agent or release may have installed a revocation that the file knows nothing of. */
   async adopt({ pipeline, table }: FoundSwitch): Promise<void> {
     const saved = savedOf(this.integration);

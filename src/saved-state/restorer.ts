@@ -4,15 +4,14 @@ import type { Bridge } from "../dataplane/bridge.js";
 import type { Dataplane } from "../dataplane/dataplane.js";
 import type { SwitchContext } from "../dataplane/switch.js";
 import type { MeterChange } from "../model/meter.js";
-import { Key, vifOf, guardOf } from "../model/vif.js";
+import { vifOf } from "../model/vif.js";
 import { placeOf } from "../ovs/openflow/dump.js";
 import { cookieText } from "../ovs/openflow/flow.js";
 import { patchChanges } from "../pipeline/bridge-rows.js";
 import { writesByRow, type Write } from "../pipeline/contribution.js";
 import { Int } from "../pipeline/tables.js";
 import type { LocalPort, PortTable } from "../ports/port-table.js";
-import { unreportedRecord } from "../ports/report-record.js";
-import { isTagged, recordChange, sealChange, tagChange } from "../ports/rows.js";
+import { isTagged, openingChanges, recordChange, sealChange } from "../ports/rows.js";
 import { mapInTurns } from "../util/turns.js";
 import type { SavedInterface, SavedState } from "./format.js";
 import { NOWHERE, ofportsIn, renumber } from "./renumber.js";
@@ -27,13 +26,6 @@ const matchedOfports = (flow: string): number[] => ofportsIn(flow.slice(0, flow.
 
 function writesOf(ports: readonly LocalPort[], changesOf: (port: LocalPort) => Write["changes"]): Write[] {
   return ports.map((port) => ({ owner: `interface/${port.state.vif.row.name}`, changes: changesOf(port) }));
-}
-
-/** The record says that nobody has reported this plug-in. A tag without one is taken for a port that is up. */
-function openingOf({ state: { vif, owesDown } }: LocalPort, saved: SavedPort): Write["changes"] {
-  const edit = { externalIds: { [Key.reported]: unreportedRecord(vif) } };
-  const record = { kind: "edit-interface", interface: vif.interface.uuid, edit, guard: guardOf(vif) } as const;
-  return [tagChange(vif, saved), owesDown ? record : undefined];
 }
 
 export class Restorer {
@@ -59,7 +51,7 @@ export class Restorer {
     if (empty === undefined) return;
 
     const saved = this.savedPorts();
-    for (const port of saved.keys()) this.ports.send(port, { kind: "restored" });
+    for (const port of saved.keys()) this.ports.send(port, { kind: "opened" });
     const untagged = this.ports.all.filter((port) => {
       const localVlan = saved.get(port)?.localVlan;
       const { row, interface: device } = port.state.vif;
@@ -88,7 +80,7 @@ export class Restorer {
     if (opening.length > 0) await this.announce(`the tags of ${opening.length} of ${saved.size} ports`, false);
     await rows.write(
       "open ports",
-      writesOf(opening, (port) => openingOf(port, saved.get(port) as SavedPort)),
+      writesOf(opening, (port) => openingChanges(port.state, saved.get(port) as SavedPort)),
     );
     await this.waiveDown([...saved.keys()]);
   }

@@ -1,8 +1,11 @@
 // What a restart needs whatever the agent: the ports, groups and members read once, and the flows written once.
 import { writeFileSync } from "node:fs";
 import { loadConfig } from "../../src/config/load.js";
+import type { Settings } from "../../src/config/settings.js";
 import { openSession } from "../../src/messaging/session.js";
 import { NeutronApi } from "../../src/neutron/api.js";
+import { DEAD_VLAN } from "../../src/model/vif.js";
+import { Ovsdb } from "../../src/ovs/ovsdb/ovsdb.js";
 import * as lab from "../lab/index.js";
 import type { Options } from "./options.js";
 import { saveFlows, serverSeconds, timed } from "./steps.js";
@@ -11,13 +14,19 @@ import { Objects } from "../../src/neutron/versions.js";
 import { FEATURES } from "../../src/features/index.js";
 
 export const RESTART_FLOOR = ["The floor of a restart", "s"] as const;
-export const CHANGE_FLOOR = ["The floor of a plug or a rule", "s"] as const;
+export const RULE_FLOOR = ["The floor of a rule", "s"] as const;
+export const PLUG_FLOOR = ["The floor of a plug", "s"] as const;
+
+const LOG = { ...console, debug() {}, info() {} };
+
+function settingsOf(host: lab.Host): Settings {
+  return loadConfig({ files: [{ kind: "file", path: host.configFile }], env: {} }, FEATURES).settings!;
+}
 
 /** Stops the agent. `remoteGroups` are those that rules name besides the ports' own. */
 export async function measureFloor(host: lab.Host, { runs }: Options, remoteGroups: readonly lab.Resource[] = []) {
   await host.agent.stop();
-  const { settings } = loadConfig({ files: [{ kind: "file", path: host.configFile }], env: {} }, FEATURES);
-  const session = await openSession(settings!.messaging, { ...console, debug() {} }, { guest: true });
+  const session = await openSession(settingsOf(host).messaging, LOG, { guest: true });
   const api = new NeutronApi(host.name, (request, options) => session.call(request, options));
   const column = async (query: string) => (await lab.cloud.database.sql(query)).split("\n");
   const bound = `ml2_port_bindings where host = '${host.name}'`;
@@ -42,10 +51,24 @@ export async function measureFloor(host: lab.Host, { runs }: Options, remoteGrou
   return samples;
 }
 
-/** What one change needs of the switch whatever the agent: a bundle of one flow, and a datagram there and back. */
-export function measureChangeFloor({ client, server }: Talkers): Promise<number> {
+/** What a rule needs of the switch whatever the agent: a bundle of one flow, and a datagram there and back. */
+export function measureRuleFloor({ client, server }: Talkers): Promise<number> {
   const { host } = client;
   const file = `${host.runDir}/flows`;
   writeFileSync(file, "add table=250,actions=drop\ndelete table=250\n");
   return timed(() => host.ofctl(`--bundle add-flows br-int ${file}`).then(() => lab.answers(client, server)));
+}
+
+/** A plug needs that too, and the write of a tag, after which ovs-vswitchd reconfigures every port. */
+export async function measurePlugFloor(talkers: Talkers): Promise<number> {
+  const { host, onSwitch } = talkers.client;
+  const ovsdb = new Ovsdb(settingsOf(host).ovsdb, LOG);
+  ovsdb.start();
+  await lab.waitFor("the switch's rows", () => ovsdb.view !== undefined);
+  const { uuid, tag } = ovsdb.view!.bridges.get("br-int")!.ports.get(onSwitch)!;
+  const write = (value = tag) => ovsdb.apply([{ kind: "edit-port", port: uuid, edit: { tag: value } }], { wait: true });
+  await write(DEAD_VLAN);
+  const seconds = await timed(write);
+  ovsdb.stop();
+  return seconds + (await measureRuleFloor(talkers));
 }

@@ -10,6 +10,7 @@ export const RESTART = ["Process start to stale cookies gone", "s"] as const;
 export const RESTART_SERVER = ["neutron-server's processor time for that restart", "s"] as const;
 export const MARKED = ["All plugged at once, until all are marked installed", "s"] as const;
 export const PLUG = ["Plug to first packet", "s"] as const;
+export const PLUG_AT_START = ["Process start to the first packet of a port plugged just before", "s"] as const;
 export const RULE = ["New rule to first packet", "s"] as const;
 export const FLOWS = ["Flows on br-int"] as const;
 export const MEMORY = ["Memory, children included", "MiB"] as const;
@@ -112,6 +113,18 @@ export function firstAnswer({ client, server }: Talkers, { limit }: Options, por
 export async function unplug({ client }: Talkers, { limit }: Options): Promise<void> {
   await client.unplug();
   await client.waitStatus("DOWN", { seconds: limit });
+}
+
+/** The client is plugged before and after. */
+export async function measurePlugAtStart(talkers: Talkers, add: Column, options: Options): Promise<void> {
+  const { client } = talkers;
+  await unplug(talkers, options);
+  await client.host.agent.stop();
+  await client.plug();
+  client.host.startAgent("holdfast");
+  add(PLUG_AT_START, await firstAnswer(talkers, options));
+  await client.waitStatus("ACTIVE", { seconds: options.limit });
+  await quiet([client.host], options);
 }
 
 /** From the return of ovs-vsctl, and from the API's reply. The client is plugged before and after. */

@@ -62,6 +62,43 @@ describe("a restart", () => {
     expect(await stamps()).to.deep.equal(before);
   });
 
+  it("wires a new port under today's rules before the server has described the others, and disturbs nobody", async () => {
+    const [network, group] = [scene.networks[0]!, await cloud.group(lab.OPEN_RULES)];
+    const opening = (port: number) => ({ protocol: "udp", port_range_min: port, port_range_max: port });
+    const revoked = await cloud.rule(group, opening(lab.CLOSED_PORT));
+    const [far] = scene.pairs[0]!;
+    const [old, guest] = await Promise.all([
+      here.guest(network, { groups: [group] }),
+      here.guest(network, { groups: [group], plug: false }),
+    ]);
+    await lab.waitSettled(here, [old]);
+    const closed = { port: lab.CLOSED_PORT };
+
+    const tally = await lab.watch(scene.pairs, async () => {
+      await here.agent.stop();
+      await cloud.delete("security-group-rules", revoked);
+      const pull = lab.replyTo("bulk_pull");
+      const replies = here.proxy.hold((reply) => pull(reply) && JSON.stringify(reply.args).includes(old.id));
+      await here.restartAgent({ wait: false });
+      await replies.waitCaught();
+      await guest.plug();
+      await lab.waitConnected([
+        [far, guest],
+        [old, guest],
+      ]);
+      expect([await lab.answers(far, guest, closed), await lab.answers(far, old, closed)]).to.deep.equal([false, true]);
+      expect([await guest.externalId("holdfast-installed"), await guest.status()]).to.deep.equal([undefined, "DOWN"]);
+
+      const own = await lab.watch([[far, guest]], async () => {
+        replies.release();
+        await guest.waitStatus("ACTIVE");
+      });
+      lab.expectUndisturbed(own);
+    });
+    lab.expectUndisturbed(tally);
+    await lab.waitBlocked(far, old, closed);
+  });
+
   it("is followed by ordinary work, which does write to the database", async () => {
     await here.restartAgent();
     const writes = recordWrites(here);

@@ -1,6 +1,6 @@
 // An ancillary bridge is somebody else's, and has its own name as its `bridge-id`. Its Neutron ports get no tag and no
 // flow. They are only reported up and down.
-import type { Context, Feature, Manager } from "../../agent/feature.js";
+import { CAN_FOLLOW, type Context, type Feature, type Manager } from "../../agent/feature.js";
 import type { ServerTask } from "../../agent/server-tasks.js";
 import { activeBinding, isSwitched, statusOn } from "../../model/decision.js";
 import type { Port } from "../../model/objects.js";
@@ -15,6 +15,7 @@ import { StatusQueue, type Status } from "../../ports/status-queue.js";
 import type { Overdue } from "../../util/backlog.js";
 
 class AncillaryBridges implements Manager {
+  readonly compileAhead = CAN_FOLLOW;
   readonly recheckMs = RECHECK_MS;
   private readonly queue: StatusQueue;
   private readonly task: ServerTask;

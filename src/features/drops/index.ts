@@ -1,5 +1,5 @@
 // Has the switch count each port's dropped packets, and send samples of them. diagnostics/drops.ts keeps both.
-import type { Context, Feature } from "../../agent/feature.js";
+import { CAN_FOLLOW, type Context, type Feature } from "../../agent/feature.js";
 import { flag } from "../../config/options.js";
 import { describePacket } from "../../control/advice.js";
 import { hasDevice, type LocalNetwork, type PortConfig } from "../../model/host.js";
@@ -65,7 +65,7 @@ export const dropCounts: Feature = {
   enabled: () => true,
   create: ({ settings }) => {
     const flows = [flowSet({ name: "drop-counts" }, compileCounting, settings.bridges.integration)];
-    return { compile: () => ({ flows }) };
+    return { compile: () => ({ flows }), compileAhead: CAN_FOLLOW };
   },
 };
 
@@ -77,6 +77,7 @@ export const dropSamples: Feature = {
   create: (context) => ({
     compile: ({ networks }) => ({ meters: new Map(networks.flatMap((network) => metersOf(network))) }),
     compilePort: compileSampling,
+    compileAhead: CAN_FOLLOW,
     onPacketIn: (packet) => logSample(context, packet),
   }),
 };

@@ -1,5 +1,5 @@
 // Distributed routing. It keeps the list of DVR MACs. All else that it needs is in the routers' own ports on this host.
-import { READ_ELSEWHERE, type Context, type Feature, type Manager } from "../../agent/feature.js";
+import { CAN_FOLLOW, READ_ELSEWHERE, type Context, type Feature, type Manager } from "../../agent/feature.js";
 import type { ServerTask } from "../../agent/server-tasks.js";
 import type { Message } from "../../messaging/session.js";
 import type { Host } from "../../model/host.js";
@@ -17,6 +17,7 @@ import { allocateDvrMac, dvrMacUpdate, getDvrMacList } from "./rpc.js";
 const UNALLOCATED = literal(parseMac, "00:00:00:00:00:00");
 
 class DvrMacs implements Manager {
+  readonly compileAhead = CAN_FOLLOW;
   /** Absent until the first answer, and never after it. */
   private own: Mac | undefined;
   private all: ReadonlySet<Mac> = new Set();

@@ -1,5 +1,5 @@
 // The fdb extension. A NIC's embedded switch sends a VF's frame to the wire unless it knows that the host wants it.
-import type { Context, Feature, Manager } from "../../agent/feature.js";
+import { CAN_FOLLOW, type Context, type Feature, type Manager } from "../../agent/feature.js";
 import type { ServerTask } from "../../agent/server-tasks.js";
 import type { Host } from "../../model/host.js";
 import { same } from "../../model/same.js";
@@ -17,6 +17,7 @@ const RECHECK_MS = 10_000;
 const NONE: ReadonlySet<Mac> = new Set();
 
 class NicTables implements Manager {
+  readonly compileAhead = CAN_FOLLOW;
   private readonly task: ServerTask;
   /** Absent until the server has described the ports. */
   private wanted: Entries | undefined;

@@ -1,4 +1,5 @@
 // Security groups and anti-spoofing. model/decision.ts says which protection a port has, and this compiles it.
+import { randomInt } from "node:crypto";
 import { READ_ELSEWHERE, type Feature, type Loss } from "../../agent/feature.js";
 import { flag } from "../../config/options.js";
 import type { FirewallSettings, Settings } from "../../config/settings.js";
@@ -7,11 +8,11 @@ import { hasSecurityGroups, isFiltered, type Host, type PortConfig } from "../..
 import { liveTag, vifsOn } from "../../model/vif.js";
 import { Objects } from "../../neutron/versions.js";
 import type { Flow } from "../../ovs/openflow/flow.js";
-import type { Contribution } from "../../pipeline/contribution.js";
-import { flowSet, sharedOwner } from "../../pipeline/flow-set.js";
+import { flowSet, portOwner, sharedOwner, type FlowSet } from "../../pipeline/flow-set.js";
 import { learnSender } from "../../pipeline/learning.js";
 import { isOpen } from "../../pipeline/switching.js";
 import { Int } from "../../pipeline/tables.js";
+import { withOwnGroups } from "./ahead.js";
 import { compileAddressless, compileAntiSpoofing, compileSourceCheck, compileSpoofDrop } from "./anti-spoofing.js";
 import { compileExceptions, compileFilter, compileTracking } from "./filter.js";
 import { compileHybridExceptions, compileHybridPort } from "./hybrid-verdicts.js";
@@ -30,12 +31,12 @@ function compileFirewall(bridge: string, { driver, permittedEthertypes }: Firewa
   return [...exceptions, ...compileTracking(bridge)];
 }
 
-function compile(host: Host, filtersMulticast: boolean): Contribution {
+function compile(host: Host, filtersMulticast: boolean): FlowSet[] {
   const { bridges, firewall } = host.settings;
   const flows = [flowSet(sharedOwner("anti-spoofing"), compileSpoofDrop, bridges.integration)];
   if (hasSecurityGroups(host.settings))
     flows.push(flowSet(sharedOwner("firewall"), compileFirewall, bridges.integration, firewall));
-  return { flows: flows.concat(securityGroupFlowSets(host), filtersMulticast ? multicastFlowSets(host) : []) };
+  return flows.concat(securityGroupFlowSets(host), filtersMulticast ? multicastFlowSets(host) : []);
 }
 
 function compilePort(bridge: string, port: PortConfig): Flow[] {
@@ -47,6 +48,13 @@ function compilePort(bridge: string, port: PortConfig): Flow[] {
 
 function compilePortAsHybrid(bridge: string, port: PortConfig): Flow[] {
   return (isFiltered(port) ? compileHybridPort : compilePort)(bridge, port);
+}
+
+function compileAhead(host: Host, port: PortConfig, salt: number): FlowSet[] | undefined {
+  if (port.curtailed) return undefined;
+  const [copy, own] = withOwnGroups(host, port, salt);
+  const filter = flowSet(portOwner(port, "/filter"), compilePort, host.settings.bridges.integration, own);
+  return [filter, ...compile(copy, false)];
 }
 
 async function findLoss(settings: Settings, { pipeline, view, table }: FoundSwitch): Promise<Loss | undefined> {
@@ -106,9 +114,14 @@ export const firewall: Feature = {
   resources: (settings) =>
     hasSecurityGroups(settings) ? [Objects.SecurityGroup, Objects.SecurityGroupRule, Objects.AddressGroup] : [],
   findLoss,
-  create: ({ settings }) => ({
-    compile: (host) => compile(host, settings.filterMulticast),
-    compilePort: settings.firewall.driver === "iptables_hybrid" ? compilePortAsHybrid : compilePort,
-    tracer: { explain: (leg) => ({ filters: explainFilters(settings.bridges.integration, leg) }) },
-  }),
+  create({ settings }) {
+    const salt = randomInt(1, 2 ** 32);
+    return {
+      compile: (host) => ({ flows: compile(host, settings.filterMulticast) }),
+      compilePort: settings.firewall.driver === "iptables_hybrid" ? compilePortAsHybrid : compilePort,
+      // A filtered broadcast is copied to each port by a flow of the whole network.
+      compileAhead: (host, port) => (settings.filterMulticast ? undefined : compileAhead(host, port, salt)),
+      tracer: { explain: (leg) => ({ filters: explainFilters(settings.bridges.integration, leg) }) },
+    };
+  },
 };

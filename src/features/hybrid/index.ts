@@ -52,6 +52,10 @@ class Hybrid implements Manager {
     return this.keeper.failure ?? "reading the guests' conntrack zones from iptables";
   }
 
+  compileAhead({ view }: Host): [] | undefined {
+    return this.concerned || hybridPortsIn(view).size > 0 ? undefined : [];
+  }
+
   compile({ view, networks, settings }: Host): Contribution {
     const { keeper } = this;
     const plugged = hybridPortsIn(view);

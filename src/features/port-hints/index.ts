@@ -1,6 +1,6 @@
 // A port's `tx-steering` hint, which only the userspace datapath heeds. Hints are newer than the version of a port
 // that the cache holds, so each revision is pulled once more, in the server's own version. No port waits for that.
-import type { Context, Feature, Manager } from "../../agent/feature.js";
+import { CAN_FOLLOW, type Context, type Feature, type Manager } from "../../agent/feature.js";
 import type { ServerTask } from "../../agent/server-tasks.js";
 import type { Host } from "../../model/host.js";
 import { lastGood } from "../../model/resources.js";
@@ -21,6 +21,7 @@ interface Hint {
 }
 
 class PortHints implements Manager {
+  readonly compileAhead = CAN_FOLLOW;
   readonly recheckMs = RECHECK_MS;
   private readonly task: ServerTask;
   private hints = new Map<Uuid, Hint>();

@@ -46,6 +46,11 @@ class Qos implements Manager {
     return this.blockers.get(portId);
   }
 
+  /** A port must never run without its limits. */
+  compileAhead(_host: Host, { portId }: PortConfig): [] | undefined {
+    return this.limits.has(portId) ? undefined : [];
+  }
+
   compile(host: Host, takenMeters: readonly number[]): Contribution {
     const { view, settings } = host;
     const concerned = qosPortsOf(host, this.limits);

@@ -1,6 +1,6 @@
 // Joins trunk bridges to br-int. A trunk never holds up the start: its patch ports are ordinary ports, and they stay as
 // they are until the server has described it.
-import type { Context, Feature, Manager } from "../../agent/feature.js";
+import { CAN_FOLLOW, type Context, type Feature, type Manager } from "../../agent/feature.js";
 import type { Tracer } from "../../agent/tracer.js";
 import { flag } from "../../config/options.js";
 import type { BridgeRow, RowChange, SwitchView } from "../../model/switch.js";
@@ -21,6 +21,7 @@ export const DESERTED_MS = 30_000;
 
 class Trunks implements Manager {
   readonly recheckMs = RECHECK_MS;
+  readonly compileAhead = CAN_FOLLOW;
   readonly identify = withGuestVersion;
   readonly tracer: Tracer;
   private readonly reporter: TrunkReporter;

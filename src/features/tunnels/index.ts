@@ -1,5 +1,5 @@
 // br-tun, its tunnel ports and l2population.
-import type { Context, Feature, Manager } from "../../agent/feature.js";
+import { CAN_FOLLOW, type Context, type Feature, type Manager } from "../../agent/feature.js";
 import type { Tracer } from "../../agent/tracer.js";
 import type { TunnelSettings } from "../../config/settings.js";
 import type { FoundSwitch } from "../../dataplane/adoption.js";
@@ -23,6 +23,7 @@ import { L2POPULATION_TOPIC } from "./rpc.js";
 class Tunnels implements Manager {
   /** Asking for l2population's tables costs the server a report for each network, and every agent a message. */
   readonly recheckMs = 3_600_000;
+  readonly compileAhead = CAN_FOLLOW;
   private readonly fdbs: FdbCache;
   private readonly requests: FdbRequests;
   /** It holds still during a pass, so that the flows name no peer whose tunnel port is yet to be made. */

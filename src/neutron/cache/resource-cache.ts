@@ -56,7 +56,7 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
   private readonly queues: readonly PullQueue[];
   private readonly stopping = new AbortController();
   private wanted: ReadonlySet<Uuid> = new Set();
-  /** The ports wanted since the first pull began that still lack an answer. They go ahead of the rest. */
+  /** The newly plugged ports that still lack an answer. They go ahead of the rest. */
   private readonly newcomers = new Set<Uuid>();
   private started = false;
   private resyncs = 0;
@@ -127,12 +127,12 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
     return oldestOf(this.queues.map((queue) => queue.oldestDue));
   }
 
-  /** The `iface-id`s that are now on the switch. */
-  want(portIds: ReadonlySet<Uuid>): void {
+  /** The `iface-id`s that are now on the switch. Those in `first` go ahead of the others in the first pull. */
+  want(portIds: ReadonlySet<Uuid>, first?: ReadonlySet<Uuid>): void {
     const { ports, remoteGroups } = this.stores;
     const added = [...portIds].filter((id) => !this.wanted.has(id));
     if (added.length === 0 && portIds.size === this.wanted.size) return;
-    if (this.started) for (const id of added) this.newcomers.add(id);
+    for (const id of added) if (this.started || first?.has(id)) this.newcomers.add(id);
     for (const id of this.wanted) {
       if (portIds.has(id)) continue;
       this.newcomers.delete(id);

@@ -52,6 +52,7 @@ async function measureSyncs(bystanders: Talkers, remotes: lab.Resource[], add: C
   await measureStall(host, add, "restart and resync");
   await host.restartAgent({ agent: "holdfast" });
   await plugDuring("a restart", () => host.restartAgent(), bystanders, add, options);
+  await steps.measurePlugAtStart(bystanders, add, options);
 }
 
 /** Returns how many flows of the host came or went. */

@@ -1,6 +1,6 @@
 // One host under holdfast, as its ports grow in number.
 import * as lab from "../../lab/index.js";
-import { CHANGE_FLOOR, measureChangeFloor, measureFloor, RESTART_FLOOR } from "../floor.js";
+import { measureFloor, measurePlugFloor, measureRuleFloor, PLUG_FLOOR, RESTART_FLOOR, RULE_FLOOR } from "../floor.js";
 import { type Options, progress } from "../options.js";
 import { type Column, median, Sheet } from "../sheet.js";
 import { measureStall, SAMPLED } from "../stalls.js";
@@ -48,6 +48,10 @@ export async function growth(options: Options): Promise<Sheet> {
   await lab.cloud.waitStatus([talkers.client, talkers.server], "ACTIVE");
 
   const sheet = new Sheet("A growing host");
+  const latest = ([title]: readonly string[]) =>
+    median(sheet.rows.find((row) => row.title === title)!.samples[sheet.columns.at(-1)!]!);
+  await steps.measureRestarts(host, sheet.column("2 ports"), options, "holdfast");
+  const bareRestart = latest(steps.RESTART);
   let size = 0;
   for (const next of options.sizes) {
     progress(`growing to ${next} ports`);
@@ -57,14 +61,17 @@ export async function growth(options: Options): Promise<Sheet> {
     add(steps.FLOWS, await host.countFlows("br-int"));
     await steps.measureRestarts(host, add, options, "holdfast");
     await steps.measureChanges(talkers, add, options);
+    for (let run = 0; run < options.runs; run++) await steps.measurePlugAtStart(talkers, add, options);
+    add(["That over a restart with two ports"], latest(steps.PLUG_AT_START) / bareRestart);
     await steps.measureIdle(host, add);
     for (const { seconds } of await measureFloor(host, options)) add(RESTART_FLOOR, seconds);
-    for (let run = 1; run < 2 * options.runs; run++) add(CHANGE_FLOOR, await measureChangeFloor(talkers));
-    const latest = ([title]: readonly string[]) =>
-      median(sheet.rows.find((row) => row.title === title)!.samples[sheet.columns.at(-1)!]!);
+    for (let run = 1; run < 2 * options.runs; run++) {
+      add(RULE_FLOOR, await measureRuleFloor(talkers));
+      add(PLUG_FLOOR, await measurePlugFloor(talkers));
+    }
     add(["A restart over its floor"], latest(steps.RESTART) / latest(RESTART_FLOOR));
-    add(["A plug over its floor"], latest(steps.PLUG) / latest(CHANGE_FLOOR));
-    add(["A rule over its floor"], latest(steps.RULE) / latest(CHANGE_FLOOR));
+    add(["A plug over its floor"], latest(steps.PLUG) / latest(PLUG_FLOOR));
+    add(["A rule over its floor"], latest(steps.RULE) / latest(RULE_FLOOR));
     await restartUnderWatch(host, talkers, add, options);
   }
 
@@ -74,6 +81,6 @@ export async function growth(options: Options): Promise<Sheet> {
     update portsecuritybindings set port_security_enabled = false where ${unfiltered};
     delete from securitygroupportbindings where ${unfiltered}`);
   await restartUnderWatch(host, talkers, sheet.column("Without port security"), options);
-  sheet.ratios.push({ title: "Growth", of: sheet.columns.at(-2)!, to: sheet.columns[0]! });
+  sheet.ratios.push({ title: "Growth", of: sheet.columns.at(-2)!, to: sheet.columns[1]! });
   return sheet;
 }

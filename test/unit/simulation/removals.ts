@@ -6,7 +6,7 @@ import { join } from "node:path";
 
 const [PASS, DATAPLANE, AGENT] = ["agent/reconciler", "dataplane/dataplane", "agent/agent"];
 
-const WAIT = "dataplane/restore-wait";
+const [WAIT, AHEAD] = ["dataplane/restore-wait", "agent/head-start"];
 
 const GUARD = ", guard: guardOf(vif)";
 
@@ -25,7 +25,7 @@ const REMOVALS: Record<string, [file: string, code: string, instead?: string]> =
   "add meters before flows": [PASS, "await meters.put(", "void ("],
   "delete meters after flows": [PASS, "if (!integration.watch.connected) return;", "await meters.removeUnused();"],
   "forget an arriving port's MAC": [PASS, "this.learnedMacs.forgetArrivals(dirty);"],
-  "adopt learned MACs": [PASS, "await this.learnedMacs.adopt(host)"],
+  "adopt learned MACs": [PASS, 'if (adopted.pipeline === "other")', "if (false)"],
   "tag after the flows": [
     PASS,
     "if (!integration.watch.connected) return;",
@@ -71,6 +71,13 @@ const REMOVALS: Record<string, [file: string, code: string, instead?: string]> =
   "end the wait for flows that are not taken": [WAIT, "elapsedMs >= INSTALL_MS", "false"],
   "end the wait without the server": [WAIT, 'owner === "holdfast" || elapsedMs', "elapsedMs"],
   "end the wait at a stop": [AGENT, "this.dataplane.restoreWait.stop()", "0"],
+  "copy the groups of a port that goes ahead": ["features/firewall/index", "randomInt(1, 2 ** 32)", "0"],
+  "go ahead only on the same shared flows": [AHEAD, "this.closed ||= missing.length > 0;"],
+  "go ahead only on an unused ofport": [AHEAD, "!this.usedOfports?.has(", "!new Set().has("],
+  "go ahead only without limits": ["features/qos/index", "this.limits.has(portId) ? undefined : []", "[]"],
+  "go ahead only without a saved state": [PASS, " && !savedState.inUse"],
+  "keep the local VLAN of a port that is ahead": [AHEAD, 'this.parts.ports.send(port, { kind: "opened" });'],
+  "seal a port that is no longer ahead": [AHEAD, "left.filter((port) => this.parts.ports.has(port))", "[]"],
   "clear the record before the up report": ["ports/up-reporter", ' || state.report === "clearing-record"'],
 };
 
@@ -81,7 +88,7 @@ symlinkSync(realpathSync("node_modules"), join(copy, "node_modules"));
 
 /** The title of the first test that fails, if one does. */
 function firstFailure(): string | undefined {
-  const args = ["--exit", "--bail", "--reporter=json", "test/unit/simulation/safeguards.test.ts"];
+  const args = ["--exit", "--bail", "--reporter=json", "test/unit/simulation/{safeguards,head-start}.test.ts"];
   const { stdout, stderr } = spawnSync("node_modules/.bin/mocha", args, { cwd: copy, encoding: "utf8" });
   if (stdout === "") throw new Error(`The tests did not run: ${stderr}`);
   return JSON.parse(stdout).failures[0]?.title;
