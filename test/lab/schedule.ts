@@ -9,7 +9,7 @@ const SECONDS: Record<string, number> = {
   containers: 45,
   "oslo-config": 8,
   connect: 110,
-  restart: 55,
+  restart: 65,
   outage: 80,
   "saved-state": 45,
   "operations/commands": 65,

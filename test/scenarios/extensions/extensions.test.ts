@@ -101,6 +101,8 @@ describe("the extensions", () => {
     // At any start, that agent forgets the associations of the first port that it wires on each network.
     const path = `local_ips/${localIp.id}/port_associations`;
     await lab.cloud.delete(path, server);
+    // If both changes reach it within one polling interval, it applies the deletion last.
+    await host.waitLog(/Local IP deleted from port/);
     await lab.cloud.create(path, { fixed_port_id: server.id, fixed_ip: server.ip });
     await waitServing();
   });

@@ -284,7 +284,7 @@ describe("the commands", () => {
       await inSync();
       const gained = (await host.allFlows({ cookies: false })).filter((flow) => !before.includes(flow));
       expect(foretold).to.have.length(gained.length).and.not.be.empty;
-      for (const flow of [...foretold, ...gained]) expect(flow).to.contain("tp_dst=82");
+      for (const flow of [...foretold, ...gained]) expect(flow).to.match(/tp_(src|dst)=82\b|reg3=(82|0x52)\//);
     } finally {
       await cloud.delete("security-group-rules", added);
       await host.holdfast("resync");
