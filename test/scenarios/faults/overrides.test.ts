@@ -48,7 +48,11 @@ describe("a host on which holdfast's flows can be overridden", () => {
     expect(await lab.answers(a, b, CLOSED)).to.equal(false);
   });
 
-  it("removes the hidden fail-open flow that the first release left, and loses no packet", async () => {
+  it("removes the hidden fail-open flow that the first release left, and loses no allowed packet", async () => {
+    // Conntrack never sees a question that the hidden flow carries, so its echo needs a rule of its own.
+    const echoes = { protocol: "udp", port_range_min: 32768, port_range_max: 60999 };
+    const rule = await cloud.rule(groups[0]!, echoes);
+    await here.agent.until("the rule", async () => (await here.flows("br-int")).join().includes("tp_dst=0x8000/"));
     await here.agent.stop();
     for (const bridge of ["br-int", "br-provider"]) {
       const saved = `${here.runDir}/${bridge}.flows`;
@@ -66,7 +70,8 @@ describe("a host on which holdfast's flows can be overridden", () => {
       here.startAgent();
       await lab.waitInSync(here);
     };
-    lab.expectUndisturbed(await lab.watch([[a, b]], start, { filtered: false }));
+    lab.expectUndisturbed(await lab.watch([[a, b]], start, { filtered: false, everyMs: 3 }));
+    await cloud.delete("security-group-rules", rule);
 
     expect(here.agent.log()).to.include("hidden fail-open flow");
     for (const bridge of ["br-int", "br-provider"]) {
