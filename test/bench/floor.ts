@@ -62,7 +62,7 @@ export function measureRuleFloor({ client, server }: Talkers): Promise<number> {
 /** A plug needs that too, and the write of a tag, after which ovs-vswitchd reconfigures every port. */
 export async function measurePlugFloor(talkers: Talkers): Promise<number> {
   const { host, onSwitch } = talkers.client;
-  const ovsdb = new Ovsdb(settingsOf(host).ovsdb, LOG);
+  const ovsdb = new Ovsdb({ ...settingsOf(host).ovsdb, connections: [`unix:${host.runDir}/db.sock`] }, LOG);
   ovsdb.start();
   await lab.waitFor("the switch's rows", () => ovsdb.view !== undefined);
   const { uuid, tag } = ovsdb.view!.bridges.get("br-int")!.ports.get(onSwitch)!;
