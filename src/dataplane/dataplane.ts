@@ -15,8 +15,8 @@ import { RestoreWait, type WaitEvents } from "./restore-wait.js";
 import { RowWriter } from "./row-writer.js";
 import type { SwitchContext } from "./switch.js";
 
-/** This many take a few tens of milliseconds. */
-const COMPILATIONS_PER_TURN = 100;
+/** This many take about ten milliseconds. */
+const COMPILATIONS_PER_TURN = 40;
 
 export class Dataplane {
   readonly desired = new Desired();

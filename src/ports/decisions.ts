@@ -67,12 +67,10 @@ export class Decisions {
     );
     this.ports.all.forEach((port, i) => {
       const [memo, blocker] = [memos[i] as Memo, blockers[i]];
-      this.ports.send(port, {
-        kind: "decided",
-        answer: memo.answer,
-        config: this.configOf(port, memo, blocker),
-        blocker,
-      });
+      const [{ answer }, config, { state }] = [memo, this.configOf(port, memo, blocker), port];
+      // True of nearly every port in nearly every pass.
+      if (answer === state.answer && config === state.config && !blocker && !state.configBlocker) return;
+      this.ports.send(port, { kind: "decided", answer, config, blocker });
     });
   }
 

@@ -1,10 +1,11 @@
 // Long work gives way to heartbeats and keep-alives.
 
-const ITEMS_PER_TURN = 4096;
+const ITEMS_PER_TURN = 1024;
 
 /** Resolves after the input and the timers that are due have had their turn. */
 export function nextTurn(): Promise<void> {
-  return new Promise((resolve) => setImmediate(resolve));
+  // The first would follow the input of this turn at once, with no timer between them.
+  return new Promise((resolve) => setImmediate(() => setImmediate(resolve)));
 }
 
 /** Like `map`, for a list as long as a full host's flows. */

@@ -35,8 +35,10 @@ export const segment: z.ZodType<Segment> = versioned(
   return z.NEVER;
 });
 
+const policyId = optional(uuid);
+
 export function policyIdOf(field: unknown, leftOut: LeftOut[]): Uuid | undefined {
-  return usable("its QoS policy", optional(uuid), [field], leftOut)[0];
+  return usable("its QoS policy", policyId, [field], leftOut)[0];
 }
 
 const network = z.object({

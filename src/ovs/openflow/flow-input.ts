@@ -3,15 +3,15 @@
 import { closeSync, constants, openSync, readlinkSync } from "node:fs";
 import type { Writable } from "node:stream";
 import { codeOf, messageOf } from "../../util/errors.js";
-import { nextTurn } from "../../util/turns.js";
+import { mapInTurns, nextTurn } from "../../util/turns.js";
 import { FlowRejected, SwitchError } from "./errors.js";
 
 const LINES_PER_WRITE = 4096;
 /** What would make two flows of one line, or cut one short. */
 const NOT_ONE_FLOW = /[\n\r\0#]|^\s*$/;
 
-export function checkLines(lines: readonly string[]): void {
-  const bad = lines.findIndex((line) => NOT_ONE_FLOW.test(line));
+export async function checkLines(lines: readonly string[]): Promise<void> {
+  const bad = (await mapInTurns(lines, (line) => NOT_ONE_FLOW.test(line))).indexOf(true);
   if (bad >= 0) throw new FlowRejected("a flow is empty, or holds a line break or a comment", bad);
 }
 

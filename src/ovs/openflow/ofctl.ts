@@ -134,7 +134,7 @@ export class Ofctl {
    * If we die before setpriv has asked for that, the child cannot reach the bridge (see `whileWeLive`).
    */
   private async run(bridge: string, command: readonly string[], { input, onLine }: Streams): Promise<void> {
-    if (input) checkLines(input);
+    if (input) await checkLines(input);
     const child = spawnSafely(
       () =>
         execa("setpriv", ["--pdeathsig", "KILL", "ovs-ofctl", "-O", "OpenFlow13", "--no-names", ...command], {

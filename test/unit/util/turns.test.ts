@@ -1,5 +1,6 @@
+import { stat } from "node:fs/promises";
 import { expect } from "chai";
-import { mapInTurns } from "../../../src/util/turns.js";
+import { mapInTurns, nextTurn } from "../../../src/util/turns.js";
 
 describe("mapping in turns", () => {
   async function map(length: number) {
@@ -16,5 +17,16 @@ describe("mapping in turns", () => {
 
   it("costs a short list no turn", async () => {
     expect(await map(100)).to.equal(false);
+  });
+});
+
+describe("the next turn", () => {
+  it("comes after a timer that fell due while input was handled", async () => {
+    await stat(".");
+    let fired = false;
+    setTimeout(() => (fired = true), 1);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
+    await nextTurn();
+    expect(fired).to.equal(true);
   });
 });
