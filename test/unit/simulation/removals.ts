@@ -88,7 +88,8 @@ symlinkSync(realpathSync("node_modules"), join(copy, "node_modules"));
 
 /** The title of the first test that fails, if one does. */
 function firstFailure(): string | undefined {
-  const args = ["--exit", "--bail", "--reporter=json", "test/unit/simulation/{safeguards,head-start}.test.ts"];
+  const files = ["safeguards", "head-start"].map((name) => `test/unit/simulation/${name}.test.ts`);
+  const args = ["--exit", "--bail", "--reporter=json", ...files];
   const { stdout, stderr } = spawnSync("node_modules/.bin/mocha", args, { cwd: copy, encoding: "utf8" });
   if (stdout === "") throw new Error(`The tests did not run: ${stderr}`);
   return JSON.parse(stdout).failures[0]?.title;
