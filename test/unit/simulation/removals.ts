@@ -12,7 +12,7 @@ const GUARD = ", guard: guardOf(vif)";
 
 const REMOVALS: Record<string, [file: string, code: string, instead?: string]> = {
   "probe first": [PASS, "if (!this.probed) return {", "if (false) return {"],
-  "refuse an old switch": [PASS, "await refuseOldSwitch(sw.vswitchd)"],
+  "refuse an old switch": [PASS, "await refuseOldSwitch(sw.vswitchd)", "true"],
   "hold for the ports' answers": [PASS, "holdForAnswers(ports.states) ??"],
   "hold for a feature": [PASS, "forFeature ??"],
   "hold for a port that would be cut off": [PASS, "?? holdForCutOffs(ports.states, settings, adopted)"],
