@@ -155,6 +155,10 @@ export class OddTenant implements Feature {
   }
 
   private async sendFromManyMacs(site: Site): Promise<void> {
+    // The flood would fill the sockets of a switch that still waits for ovsdb-server: see "Limits" in docs/testing.md.
+    await Promise.all(
+      this.stage.sites.map(({ host }) => host.vsctl(`set Open_vSwitch . external_ids:flood=${this.tally.macs}`)),
+    );
     const wire = await lab.Capture.start(this.on(site).open);
     for (let n = 0; n < MACS.sent; n++) {
       const serial = (++this.tally.macs).toString(16).padStart(10, "0");
