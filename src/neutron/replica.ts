@@ -5,27 +5,32 @@ import type { Overdue } from "../util/backlog.js";
 import type { Log } from "../util/log.js";
 import { bulkPull, type Filter, type NeutronReader } from "./api.js";
 import { check } from "./decode/check.js";
-import { fieldsOf, type Fields } from "./decode/primitive.js";
+import { fieldsOf, uuidOf } from "./decode/primitive.js";
 import type { Push } from "./decode/push.js";
 import type { ReadMethod } from "./rpc.js";
 import type { ObjectType } from "./versions.js";
-
-/** Not every type has a UUID for its id. */
-const pullAny: ReadMethod<{ resource_type: string; version: string; filter_kwargs: Filter }, unknown[]> = {
-  topic: bulkPull.topic,
-  name: bulkPull.name,
-  version: bulkPull.version,
-  slow: true,
-  readOnly: true,
-  reply: z.array(z.unknown()),
-};
 
 export interface ReplicaSpec<T> {
   readonly type: ObjectType;
   /** In the plural, for messages. */
   readonly what: string;
   readonly schema: z.ZodType<T>;
-  readonly keyOf: (fields: Fields) => string;
+  /** The fields whose UUIDs identify an object. Not every type has an `id`. */
+  readonly key: readonly string[];
+}
+
+type PullAll = ReadMethod<{ resource_type: string; version: string; filter_kwargs: Filter }, unknown[]>;
+
+function keyOf({ key }: ReplicaSpec<unknown>, raw: unknown): string | undefined {
+  const ids = key.map((name) => uuidOf(fieldsOf(raw)?.[name]));
+  return ids.includes(undefined) ? undefined : ids.join("_");
+}
+
+/** An object with no key spoils the whole reply, as it could be any of those that would otherwise seem deleted. */
+function pullAll(spec: ReplicaSpec<unknown>): PullAll {
+  const { topic, name, version } = bulkPull;
+  const object = z.unknown().refine((raw) => keyOf(spec, raw) !== undefined, "not a versioned object with an id");
+  return { topic, name, version, slow: true, readOnly: true, reply: z.array(object) };
 }
 
 export class Replica<T> {
@@ -65,7 +70,7 @@ export class Replica<T> {
     if (this.dueSince === undefined) return;
     const pushed: Push[] = (this.pushed = []);
     const args = { resource_type: spec.type.name, version: spec.type.version, filter_kwargs: {} };
-    const objects = await api.read(pullAny, args).finally(() => (this.pushed = undefined));
+    const objects = await api.read(pullAll(spec), args).finally(() => (this.pushed = undefined));
     const before = this.objects;
     this.objects = new Map();
     for (const push of [{ event: "created", objects } as const, ...pushed]) this.apply(push, before);
@@ -76,12 +81,15 @@ export class Replica<T> {
   /** An object that cannot be read stays as it was `before`. */
   private apply({ event, objects }: Omit<Push, "type">, before: ReadonlyMap<string, T>): void {
     for (const raw of objects) {
-      const fields = fieldsOf(raw) ?? {};
-      const key = this.spec.keyOf(fields);
-      const checked = event === "deleted" ? undefined : check(this.spec.schema, fields);
+      const key = keyOf(this.spec, raw);
+      if (key === undefined) {
+        this.log.warn(`ignored a pushed ${this.spec.type.name} that has no id`);
+        continue;
+      }
+      const checked = event === "deleted" ? undefined : check(this.spec.schema, fieldsOf(raw));
       const value = checked && (checked.kind === "found" ? checked.value : before.get(key));
       if (checked?.kind === "unreadable")
-        this.log.warn(`Cannot read ${JSON.stringify(key.slice(0, 80))} of the ${this.spec.what}: ${checked.reason}`);
+        this.log.warn(`Cannot read ${key} of the ${this.spec.what}: ${checked.reason}`);
       if (value === undefined) this.objects.delete(key);
       else this.objects.set(key, value);
     }

@@ -16,7 +16,7 @@ export interface Association {
 export const ASSOCIATIONS: ReplicaSpec<Association> = {
   type: { name: "LocalIPAssociation", version: "1.0" },
   what: "local IP associations",
-  keyOf: (fields) => [fields.local_ip_id, fields.fixed_port_id].join("_"),
+  key: ["local_ip_id", "fixed_port_id"],
   schema: z
     .object({
       local_ip_id: uuid,

@@ -27,7 +27,7 @@ export type LogResource = z.infer<typeof logResource>;
 export const LOGS: ReplicaSpec<LogResource> = {
   type: { name: "Log", version: "1.0" },
   what: "log resources",
-  keyOf: ({ id }) => String(id),
+  key: ["id"],
   schema: logResource,
 };
 

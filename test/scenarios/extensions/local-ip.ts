@@ -39,12 +39,18 @@ export function localIpScenarios(stage: () => Stage): void {
   it("is taken over and restarted under traffic with conntrack, and is not seen from another host", async () => {
     const { network, localIp: elsewhere } = stage();
     const config = { agent: { extensions: "local_ip" }, securitygroup: { firewall_driver: "noop" } };
-    const host = await cloud.host({ agent: "python", config });
+    const host = await cloud.host({ agent: "python", config, proxy: true });
     const [client, server] = await Promise.all([host.guest(network), host.guest(network)]);
     const localIp = await associate(network, server);
     const tally = await watchLocalIp(client, localIp, async () => {
       await host.restartAgent({ agent: "holdfast" });
       await host.restartAgent({ signal: "SIGKILL" });
+      const listing = lab.replyTo("bulk_pull", { resource_type: "LocalIPAssociation" });
+      const garbled = host.proxy.alter(listing, ({ body }) => ({ ...body, result: [{ id: 7 }] }));
+      await host.restartAgent({ wait: false });
+      await host.waitLog(/Cannot get the local IP associations yet: cannot read the reply/);
+      garbled.release();
+      await lab.waitInSync(host);
     });
     expect(tally).to.deep.equal({ lost: 0, alive: true });
     await lab.waitConnected([[client, server]]);

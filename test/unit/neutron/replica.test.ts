@@ -1,11 +1,13 @@
 import { expect } from "chai";
 import * as z from "zod";
-import type { NeutronReader } from "../../../src/neutron/api.js";
+import { NeutronApi } from "../../../src/neutron/api.js";
 import { Replica } from "../../../src/neutron/replica.js";
+import { BadReply } from "../../../src/neutron/rpc.js";
 import { recordingLog } from "../support/settings.js";
 
-const object = (id: string, value: unknown) => ({ "versioned_object.data": { id, value } });
-const answering = (reply: () => Promise<unknown[]>) => ({ read: reply }) as unknown as NeutronReader;
+const idOf = (letter: string) => `00000000-0000-0000-0000-00000000000${letter}`;
+const object = (letter: string, value: unknown) => ({ "versioned_object.data": { id: idOf(letter), value } });
+const answering = (reply: () => Promise<unknown[]>) => new NeutronApi("compute1", reply);
 
 describe("a replica", () => {
   const schema = z.object({ value: z.number() }).transform(({ value }) => value);
@@ -13,7 +15,7 @@ describe("a replica", () => {
     type: { name: "Thing", version: "1.0" },
     what: "things",
     schema,
-    keyOf: ({ id }: { id?: unknown }) => String(id),
+    key: ["id"],
   };
 
   it("lets no reply undo a push that has overtaken it", async () => {
@@ -37,6 +39,21 @@ describe("a replica", () => {
     expect(replica.all).to.deep.equal([1, 2]);
     await replica.pull(answering(async () => [object("a", "odd"), object("c", 3)]));
     expect(replica.all).to.deep.equal([1, 3]);
-    expect(log.lines.join()).to.include('Cannot read "a" of the things');
+    expect(log.lines.join()).to.include(`Cannot read ${idOf("a")} of the things`);
   });
+
+  for (const nameless of [{ id: 7 }, null, { "versioned_object.data": { value: 1 } }]) {
+    it(`takes no reply with ${JSON.stringify(nameless)} for an answer, at the start or later`, async () => {
+      const replica = new Replica(spec, recordingLog(), () => {});
+      const pullBad = () => replica.pull(answering(async () => [object("b", 2), nameless])).catch((error) => error);
+      expect(await pullBad()).to.be.instanceOf(BadReply);
+      expect(replica.all).to.equal(undefined);
+      await replica.pull(answering(async () => [object("a", 1)]));
+      replica.invalidate();
+      expect(await pullBad()).to.be.instanceOf(BadReply);
+      replica.push({ type: "Thing", event: "deleted", objects: [nameless] });
+      expect(replica.all).to.deep.equal([1]);
+      expect(replica.oldestDue).not.to.equal(undefined);
+    });
+  }
 });
