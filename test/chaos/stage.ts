@@ -124,6 +124,8 @@ export class Stage {
     const [what, from] = [this.timeline.at(-1)!, Date.now()];
     await damage();
     await lab.waitInSync(host);
+    // The datapath may have kept one of the damage's drops: see "Limits" in docs/testing.md.
+    await host.appctl("revalidator/purge");
     await lab.waitConnected(pairs);
     this.excuses.push({ host, what, from, to: Date.now() });
     // Or the next fault's losses could hide in the margin of this excuse.
