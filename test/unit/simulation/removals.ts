@@ -88,7 +88,7 @@ symlinkSync(realpathSync("node_modules"), join(copy, "node_modules"));
 
 /** The title of the first test that fails, if one does. */
 function firstFailure(): string | undefined {
-  const files = ["safeguards", "head-start"].map((name) => `test/unit/simulation/${name}.test.ts`);
+  const files = ["safeguards", "restore-wait", "head-start"].map((name) => `test/unit/simulation/${name}.test.ts`);
   const args = ["--exit", "--bail", "--reporter=json", ...files];
   const { stdout, stderr } = spawnSync("node_modules/.bin/mocha", args, { cwd: copy, encoding: "utf8" });
   if (stdout === "") throw new Error(`The tests did not run: ${stderr}`);

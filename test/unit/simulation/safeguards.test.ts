@@ -1,79 +1,23 @@
 // Each step of the reconcile pass that keeps a packet from being lost or let through. tools/safeguards removes them one
 // at a time, and expects this file to fail.
 import { expect } from "chai";
-import type { RowChange } from "../../../src/model/switch.js";
-import type { Uuid } from "../../../src/model/values.js";
 import { readFlow } from "../../../src/dataplane/memory/flows.js";
-import { SwitchError } from "../../../src/ovs/openflow/errors.js";
-import { FakeTimers } from "../support/fake-timers.js";
-import { qosPolicy, rule, uuid } from "../support/objects.js";
-import { bootTrunk, EVERY_FEATURE, LIMITS, PARENT, POLICY, prepareFeatures } from "./hosts.js";
-import { expectProbeFirst, flowsOf, isMarked, isWired } from "./promises.js";
-import { GROUPS, NETWORKS, PEERS, settingsOf, Site, tapOf } from "./site.js";
+import type { Uuid } from "../../../src/model/values.js";
 import { guardOf, vifOf } from "../../../src/model/vif.js";
+import { SwitchError } from "../../../src/ovs/openflow/errors.js";
 import { compileChanges } from "../../../src/ovs/ovsdb/changes.js";
 import { isListenerMeter } from "../../../src/pipeline/packet-in.js";
+import { qosPolicy, rule, uuid } from "../support/objects.js";
+import { advance, boot, broken, calls, clock, guards, hasFlow, never, phase, rowOf, running } from "./guarded-site.js";
+import { FAR, NEW, OLD, OTHER_VXLAN, site, tagOf, transact, useGuardedSite, VLAN, VXLAN } from "./guarded-site.js";
+import { bootTrunk, EVERY_FEATURE, LIMITS, PARENT, POLICY, prepareFeatures } from "./hosts.js";
+import { expectProbeFirst, flowsOf, isMarked, isWired } from "./promises.js";
+import { GROUPS, PEERS, settingsOf } from "./site.js";
 
-const [OLD, NEW, FAR] = [uuid(1), uuid(2), uuid(0x21)];
-const [VXLAN, VLAN, OTHER_VXLAN] = NETWORKS;
 const LEARNED = "cookie=0x686f6c646c650001";
 
 describe("the safeguards of the reconcile pass", () => {
-  let clock: FakeTimers, site: Site, broken: Set<string>, calls: { method: string; args: unknown[] }[];
-
-  const rowOf = (id: Uuid) => [...site.sw.view.bridges.values()].flatMap(({ ports }) => ports.get(tapOf(id)) ?? [])[0]!;
-  const tagOf = (id: Uuid) => rowOf(id)?.tag ?? 4095;
-  const hasFlow = (text: string | RegExp) => flowsOf(site.sw).some((flow) => flow.match(text));
-  const phase = () => site.process.agent.phase;
-  const transact = (...changes: RowChange[]) => site.sw.transact(changes);
-
-  async function advance(ms = 5000): Promise<void> {
-    await clock.advance(ms);
-    expect(site.process.failure).to.equal(undefined);
-  }
-
-  /** Checks after each write to the switch, and before each call to it. */
-  function never(what: string, happens: () => unknown): void {
-    const check = () => happens() && broken.add(what);
-    site.sw.writes.on("written", check).on("call", check);
-  }
-
-  function boot(id: Uuid, network = VLAN, more = {}): void {
-    site.put(id, { ...network, groups: [GROUPS[0]!], ...more });
-    site.plug(id);
-  }
-
-  async function running(network = VLAN, more = {}): Promise<void> {
-    boot(OLD, network, more);
-    site.start();
-    await advance();
-    expect([isMarked(site, OLD), phase().name]).to.deep.equal([true, "in-sync"]);
-    calls.length = 0;
-  }
-
-  beforeEach(() => {
-    clock = new FakeTimers().install();
-    site = new Site();
-    [broken, calls] = [new Set(), []];
-    site.weather.onCall = (method, args) => {
-      calls.push({ method, args });
-      site.sw.writes.emit("call");
-    };
-  });
-
-  afterEach(async () => {
-    site.process.kill();
-    await clock.advance(0);
-    clock.uninstall();
-  });
-
-  /** A failure in a hook would end the whole file. */
-  function guards(title: string, scenario: () => Promise<void>): Mocha.Test {
-    return it(title, async () => {
-      await scenario();
-      expect([...broken]).to.deep.equal([]);
-    });
-  }
+  useGuardedSite();
 
   describe("at a start", () => {
     guards("write nothing until the server has answered", async () => {
@@ -447,168 +391,5 @@ describe("the safeguards of the reconcile pass", () => {
       await advance();
       expect([...site.sw.meters.keys()].filter((id) => !isListenerMeter(id))).to.deep.equal([]);
     });
-  });
-
-  describe("at a restart of ovs-vswitchd", () => {
-    const KEY = "flow-restore-wait";
-    const setKey = (value: string | null) => site.sw.transact([{ kind: "edit-switch", otherConfig: { [KEY]: value } }]);
-    const controllers = () => [...site.sw.view.bridges.values()].flatMap((bridge) => bridge.controllers);
-    const state = () => ({
-      flows: flowsOf(site.sw),
-      meters: new Map(site.sw.meters),
-      rows: JSON.stringify(controllers().map(({ type, externalIds }) => [type, externalIds])),
-    });
-    let before: ReturnType<typeof state>, resumedWith: string[][], command: AbortController;
-
-    async function restart(whileAway = (): unknown => undefined): Promise<void> {
-      site.sw.setRunning(false);
-      whileAway();
-      await advance(300);
-      site.sw.setRunning(true);
-    }
-
-    /** As `holdfast restart-switch` does. */
-    async function hold(): Promise<void> {
-      site.process.agent.holdSwitch(command.signal);
-      await advance(500);
-      expect(site.sw.waitIsSet, KEY).to.equal(true);
-    }
-
-    function expectCovered(times = 1): void {
-      expect(resumedWith).to.deep.equal(Array(times).fill(before.flows));
-      expect(state()).to.deep.equal(before);
-      expect(site.sw.waitIsSet, KEY).to.equal(false);
-    }
-
-    beforeEach(async () => {
-      site.settings = settingsOf(EVERY_FEATURE);
-      prepareFeatures(site);
-      await running(VLAN, { fields: { qos_policy_id: POLICY } });
-      [before, resumedWith, command] = [state(), [], new AbortController()];
-      site.sw.writes.on("resumed", () => resumedWith.push(flowsOf(site.sw)));
-    });
-
-    guards("end each wait only once every flow is back, without the server, and keep the flows", async () => {
-      site.broker.killServer();
-      await hold();
-      for (let round = 0; round < 2; round++) {
-        await restart();
-        await advance();
-      }
-      command.abort();
-      await advance();
-      expectCovered(2);
-      expect(site.process.agent.switchRestart).to.include({ covered: 2, uncovered: 0, pending: null });
-    });
-
-    guards("let no meter limit a cached flow, which may have meant another", async () => {
-      never(
-        "a meter had a limit during the wait",
-        () => site.sw.waiting && [...site.sw.meters.values()].some((meter) => meter!.rate < 1e9),
-      );
-      expect(before.meters.size).to.be.above(1);
-      await restart(() => setKey("true"));
-      await advance();
-      expectCovered();
-    });
-
-    guards("keep ovs-ctl from ending its wait before the flows are back", async () => {
-      await restart(() => setKey("true"));
-      if (site.sw.view.otherConfig[KEY] === "true") setKey(null);
-      await advance();
-      expectCovered();
-    });
-
-    guards("give ovs-ctl time to restore somebody else's bridge", async () => {
-      transact({ kind: "add-bridge", name: "br-other", edit: { failMode: "secure" } });
-      await restart(() => setKey("true"));
-      await advance();
-      expect([site.sw.waiting, phase().name]).to.deep.equal([true, "syncing"]);
-      site.sw.bundle("br-other", ["add cookie=0x0,table=0,priority=0,actions=NORMAL"]);
-      await advance(1000);
-      expect(site.sw.waiting).to.equal(false);
-    });
-
-    guards("complete a bridge's protocols during the wait, since a later change would flush it", async () => {
-      const bridge = () => site.sw.view.bridges.get("br-int")!;
-      const narrowed = { ...bridge(), protocols: ["OpenFlow10", "OpenFlow13", "OpenFlow14"] };
-      site.sw.view = { ...site.sw.view, bridges: new Map(site.sw.view.bridges).set("br-int", narrowed) };
-      let atTheEnd: readonly string[] = [];
-      site.sw.writes.on("resumed", () => (atTheEnd = bridge().protocols));
-      await restart(() => setKey("true"));
-      await advance();
-      expectCovered();
-      expect(atTheEnd).to.have.lengthOf(6);
-    });
-
-    guards("leave alone a key that somebody has set for a restart to come", async () => {
-      setKey("true");
-      await advance(100_000);
-      expect(site.sw.view.otherConfig[KEY]).to.equal("true");
-      await restart();
-      await advance();
-      expectCovered();
-    });
-
-    guards("remove the key when the command hangs up", async () => {
-      await hold();
-      command.abort();
-      await advance(500);
-      expectCovered(0);
-    });
-
-    guards("remove the key when the daemon does not come back", async () => {
-      site.sw.setRunning(false);
-      setKey("true");
-      await advance(305_000);
-      expect([site.sw.waitIsSet, state().rows]).to.deep.equal([false, before.rows]);
-    });
-
-    guards("end the wait when the flows cannot be installed", async () => {
-      site.weather.onCall = (method) => {
-        if (method === "bundle") throw new SwitchError("ovs-ofctl did not finish");
-      };
-      await restart(() => setKey("true"));
-      await advance(65_000);
-      expect([site.sw.waitIsSet, state().rows]).to.deep.equal([false, before.rows]);
-      expect(site.process.agent.switchRestart).to.include({ covered: 0, uncovered: 1 });
-    });
-
-    guards("remove the key when the agent stops", async () => {
-      await hold();
-      site.process.agent.stop();
-      await advance();
-      expectCovered(0);
-    });
-
-    guards("end somebody else's wait without the server, after they have had their turn", async () => {
-      site.process.kill();
-      site.broker.killServer();
-      await restart(() => setKey("true"));
-      site.start();
-      await advance();
-      expect(site.sw.waiting).to.equal(true);
-      await advance(6000);
-      expect([site.sw.waitIsSet, state().rows]).to.deep.equal([false, before.rows]);
-    });
-
-    guards("undo without the server what an agent has left that was killed at any step", async () => {
-      for (let fuse = 1, killed = true; killed; fuse++) {
-        command = new AbortController();
-        await hold();
-        site.process.fuse = fuse;
-        await restart();
-        await advance(3000);
-        killed = !site.process.alive;
-        site.process.kill();
-        site.broker.killServer();
-        site.start();
-        await advance(1000);
-        expect([site.sw.waitIsSet, state().rows], `after ${fuse} steps`).to.deep.equal([false, before.rows]);
-        site.broker.startServer();
-        await advance(40_000);
-        expect(state().meters).to.deep.equal(before.meters);
-      }
-    }).timeout(120_000);
   });
 });
