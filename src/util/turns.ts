@@ -4,7 +4,7 @@ const ITEMS_PER_TURN = 1024;
 
 /** Resolves after the input and the timers that are due have had their turn. */
 export function nextTurn(): Promise<void> {
-  // The first would follow the input of this turn at once, with no timer between them.
+  // A single setImmediate, called while input is handled, would run before any timer.
   return new Promise((resolve) => setImmediate(() => setImmediate(resolve)));
 }
 
