@@ -29,6 +29,11 @@ function hasAlteredTag({ vif, mapping, committed }: PortState): boolean {
   );
 }
 
+/** Between its flows and its tag, a new port floods to the dead VLAN. If it is alone there, that saves a write. */
+function needsNoSeal(arriving: readonly LocalPort[], unwired: readonly LocalPort[]): boolean {
+  return unwired.length === 0 && arriving.length === 1 && arriving[0]?.state.vif.row.tag === DEAD_VLAN;
+}
+
 export class PortWriter {
   constructor(
     private readonly writer: RowWriter,
@@ -45,9 +50,9 @@ export class PortWriter {
     const arriving = ports.filter(
       ({ state }) => isToBeWired(state) && !state.adopted && liveTag(state.vif.row) === undefined,
     );
-    // Between its flows and its tag, a new port floods to the dead VLAN. If it is alone there, that saves a write.
-    const alone = unwired.length === 0 && arriving.length === 1 && arriving[0]?.state.vif.row.tag === DEAD_VLAN;
-    const writes = writesOf(alone ? [] : [...unwired, ...arriving], ({ vif }) => sealChange(vif));
+    const writes = writesOf(needsNoSeal(arriving, unwired) ? [] : [...unwired, ...arriving], ({ vif }) =>
+      sealChange(vif),
+    );
     await this.writer.write("seal ports", writes, { wait: arriving.length > 0 });
   }
 
@@ -74,7 +79,14 @@ export class PortWriter {
     return wired.filter((port) => refused.size === 0 || !refused.has(ownerOf(port.state)) || !tags.get(port));
   }
 
-  /** For ports that get their flows before the first write, or lose those again. */
+  /** For ports that are about to get their flows before the first write. */
+  async sealArrivalsAhead(arriving: readonly LocalPort[]): Promise<void> {
+    const unwired = this.table.all.filter(
+      (port) => liveTag(port.state.vif.row) === undefined && !arriving.includes(port),
+    );
+    if (!needsNoSeal(arriving, unwired)) await this.sealAhead(arriving);
+  }
+
   async sealAhead(ports: readonly LocalPort[]): Promise<void> {
     const writes = writesOf(ports, ({ vif }) => sealChange(vif));
     await this.writer.write("seal ports", writes, { wait: true });

@@ -11,7 +11,7 @@ import { NO_OBJECT, type Primitive } from "../decode/primitive.js";
 import { BadReply, ServerRestarted } from "../rpc.js";
 import type { RevisionTracker } from "./revision-tracker.js";
 
-/** Each lane sends one request at a time, unless one takes long, and none waits for another lane. */
+/** Each lane sends one request at a time, unless one takes long. Only `bulk` ever waits for another lane. */
 const LANES = ["urgent", "members", "bulk"] as const;
 export type Lane = (typeof LANES)[number];
 
@@ -38,6 +38,8 @@ export interface CacheContext {
   readonly isKept: (id: Uuid) => boolean;
   /** Called after each reply. */
   readonly flush: () => void;
+  /** What the next bulk request must wait for, if anything. */
+  readonly giveWay: () => Promise<void> | undefined;
 }
 
 interface Due {
@@ -176,7 +178,11 @@ export class PullQueue {
     this.busy.add(lane);
     // Deferred, so that all that one event asks for travels together.
     void Promise.resolve().then(async () => {
-      for (let batch = this.take(lane); batch.size > 0; batch = this.take(lane)) {
+      for (;;) {
+        const ahead = lane === "bulk" ? this.context.giveWay() : undefined;
+        if (ahead) await ahead;
+        const batch = this.take(lane);
+        if (batch.size === 0) break;
         // Taken first, so that a failure that is older than the last `resume` is not followed by a back-off.
         const { signal } = this.resting;
         const rest = await this.lanes[lane].wait(this.pull(batch, signal), this.stopping.signal);

@@ -16,6 +16,7 @@ import { decodeAddressGroup } from "../decode/security.js";
 import { Answers } from "./answers.js";
 import { type Closure, closureOf, dependOnTheSame, KINDS, nameTheSame } from "./closure.js";
 import { GroupStore } from "./group-store.js";
+import { Newcomers } from "./newcomers.js";
 import { RevisionTracker } from "./revision-tracker.js";
 import { PortStore } from "./port-store.js";
 import type { CacheContext, Lane, PullQueue } from "./pull-queue.js";
@@ -56,8 +57,7 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
   private readonly queues: readonly PullQueue[];
   private readonly stopping = new AbortController();
   private wanted: ReadonlySet<Uuid> = new Set();
-  /** The newly plugged ports that still lack an answer. They go ahead of the rest. */
-  private readonly newcomers = new Set<Uuid>();
+  private readonly newcomers = new Newcomers();
   private started = false;
   private resyncs = 0;
   private whenWhole: (() => void)[] = [];
@@ -75,7 +75,13 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
     const index = new RemoteGroupIndex(log);
     const isKept = (id: Uuid): boolean =>
       index.has(id) || this.stores.groups.hasRule(id) || KINDS.some((kind) => this.stores[kind].tracked.has(id));
-    const context: CacheContext = { log, revisions: new RevisionTracker(isKept), isKept, flush: () => this.flush() };
+    const context: CacheContext = {
+      log,
+      revisions: new RevisionTracker(isKept),
+      isKept,
+      flush: () => this.flush(),
+      giveWay: () => this.newcomers.giveWay(),
+    };
     const supply = (type: ObjectType, what: string, batchSize = 100, takesLateReplies = true): Supply => ({
       what,
       batchSize,
@@ -132,10 +138,10 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
     const { ports, remoteGroups } = this.stores;
     const added = [...portIds].filter((id) => !this.wanted.has(id));
     if (added.length === 0 && portIds.size === this.wanted.size) return;
-    for (const id of added) if (this.started || first?.has(id)) this.newcomers.add(id);
+    for (const id of added) if (this.started || first?.has(id)) this.newcomers.ids.add(id);
     for (const id of this.wanted) {
       if (portIds.has(id)) continue;
-      this.newcomers.delete(id);
+      this.newcomers.ids.delete(id);
       // Ports that come and go during an outage must not pile up.
       if (!this.resources.ports.has(id) && !remoteGroups.awaits(id)) {
         ports.tracked.delete(id);
@@ -189,6 +195,7 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
   /** A `resync` or `refreshPorts` that is outstanding never resolves, since what it promises will not happen. */
   stop(): void {
     this.stopping.abort();
+    this.newcomers.clear();
     for (const queue of this.queues) queue.stop();
   }
 
@@ -230,7 +237,7 @@ export class ResourceCache extends EventEmitter<{ change: [] }> {
 
   private pullClosure(): void {
     const unplugged = new Set([...this.stores.ports.expected].filter((id) => !this.wanted.has(id)));
-    if (this.need(this.closureOf(this.newcomers), "urgent").missing === 0) this.newcomers.clear();
+    if (this.need(this.closureOf(this.newcomers.ids), "urgent").missing === 0) this.newcomers.clear();
     const { missing, total } = this.need(this.closureOf(this.wanted), this.fresh ? "urgent" : "bulk");
     this.need(this.closureOf(unplugged), this.fresh ? "urgent" : "bulk");
     this.due.event ||= this.complete !== (missing === 0);

@@ -74,6 +74,27 @@ describe("the mirror", () => {
       expect(rig.members(REMOTE)).to.have.length(601);
     });
 
+    it("keeps a sync's pulls back until a new port has its answers", async () => {
+      const ports = range(100, 200);
+      putPorts(ports, { host: HOST });
+      rig.cache.want(new Set([...ports, MINE]), new Set([MINE]));
+      void rig.cache.resync();
+      await rig.answer();
+      expect(asked()).to.deep.equal(["Port 1", "SecurityGroup 1", "listing 1", "Port 1", "Port 125", "Port 75"]);
+    });
+
+    it("keeps them back for a second at most", async () => {
+      const ports = range(100, 200);
+      putPorts(ports, { host: HOST });
+      rig.cache.want(new Set([...ports, MINE]), new Set([MINE]));
+      void rig.cache.resync();
+      await timers.advance(999);
+      expect(asked()).to.deep.equal(["Port 1"]);
+      await timers.advance(1);
+      await rig.answer(({ ids }) => !ids.includes(MINE));
+      expect(asked()).to.deep.equal(["Port 1", "Port 125", "Port 75"]);
+    });
+
     it("lets a new port overtake a big sync", async () => {
       const ports = range(100, 600);
       putPorts(ports, { host: HOST });

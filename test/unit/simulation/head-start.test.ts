@@ -105,6 +105,18 @@ describe("a port that is plugged during a restart", () => {
     expect(isWired(site, NEW)).to.equal(true);
   });
 
+  for (const neighbours of [0, 1]) {
+    it(`is ${neighbours ? "sealed first if another port is" : "not sealed first if it is alone"} on the dead VLAN`, async () => {
+      await prepare();
+      restart();
+      if (neighbours) site.plug(uuid(3));
+      const modes = new Set<string | undefined>();
+      site.sw.writes.on("written", () => added().length > 0 && row().tag === 4095 && modes.add(row().vlanMode));
+      await boot();
+      expect([isWired(site, NEW), ...modes]).to.deep.equal([true, neighbours ? "trunk" : undefined]);
+    });
+  }
+
   it("keeps its local VLAN, though the port that had it has left by the sync", async () => {
     await prepare();
     restart();

@@ -77,6 +77,7 @@ const REMOVALS: Record<string, [file: string, code: string, instead?: string]> =
   "go ahead only without limits": ["features/qos/index", "this.limits.has(portId) ? undefined : []", "[]"],
   "go ahead only without a saved state": [PASS, " && !savedState.inUse"],
   "keep the local VLAN of a port that is ahead": [AHEAD, 'this.parts.ports.send(port, { kind: "opened" });'],
+  "seal a port that goes ahead": [AHEAD, "await this.portRows.sealArrivalsAhead(arriving.map(({ port }) => port));"],
   "seal a port that is no longer ahead": [AHEAD, "left.filter((port) => this.parts.ports.has(port))", "[]"],
   "clear the record before the up report": ["ports/up-reporter", ' || state.report === "clearing-record"'],
 };
