@@ -119,11 +119,13 @@ export class HeadStart {
       .bridge(name)
       .flows()
       .map((flow) => flowText(flow, cookie));
-    const { missing, extra } = await this.context.sw.ofctl.diff(name, texts, { ignoreCookies: true });
+    const { ofctl } = this.context.sw;
+    const [{ missing }, classifiers] = await Promise.all([
+      ofctl.diff(name, texts, { ignoreCookies: true, few: true }),
+      ofctl.dump(name, `table=${Int.classify.id}`),
+    ]);
     this.closed ||= missing.length > 0;
-    return new Set(
-      extra.flatMap(({ table, match }) => (table === Int.classify.id ? Number(match.get("in_port")) : [])),
-    );
+    return new Set(classifiers.map(({ match }) => Number(match.get("in_port"))));
   }
 
   /** Returns those that have their flows. If the switch refuses one, all wait for the first write, which finds whose it is. */

@@ -26,7 +26,7 @@ import type { PortState } from "../ports/state.js";
 import type { Storage } from "../saved-state/file.js";
 import type { StateKeeper } from "../saved-state/keeper.js";
 import type { Overdue } from "../util/backlog.js";
-import { nextTurn } from "../util/turns.js";
+import { nextTurn, nextTurnAfter } from "../util/turns.js";
 import { meterScopeOf, type Feature, type Manager } from "./feature.js";
 import { HeadStart } from "./head-start.js";
 import { holdForAnswers, holdForCutOffs, type Hold } from "./hold.js";
@@ -119,6 +119,7 @@ export class Reconciler {
       // Whatever makes another port dirty during this pass also asks for another pass.
       const { dirty } = ports;
       await this.portRows.withdrawMarks(dirty);
+      await nextTurnAfter(dirty);
       if (!this.hold) await this.write(this.adopted, dirty);
       else if (this.probed && this.adopted.pipeline === "holdfast" && !savedState.inUse)
         await this.headStart.step(this.decisions.resources, this.hold.syncing);
@@ -160,6 +161,7 @@ export class Reconciler {
     await setup.addManager(machine);
     await setup.claimBridges();
     await this.portRows.seal(dirty, (port) => this.isToBeWired(port));
+    await nextTurnAfter(dirty);
 
     const scope = meterScopeOf(this.environment.features, settings);
     // A bridge hangs up when it is claimed, and asks for a pass when it is back.
@@ -197,6 +199,7 @@ export class Reconciler {
     const tagged = await this.portRows.tag(dirty, inPlace, { patches: setup.joinPatches(), checksum });
     await dataplane.writeLateRows(wanted.flatMap(({ lateRows = [] }) => lateRows));
     await meters.removeUnused();
+    await nextTurnAfter(dirty);
 
     const unreachable = new Set(wanted.flatMap((each) => each.unreachable ?? []));
     const unready = new Set(wanted.flatMap((each) => each.unready ?? []));
@@ -208,6 +211,7 @@ export class Reconciler {
     }
     await this.portRows.mark(dirty);
     dataplane.releaseVlans(this.networks.vlans, host);
+    await nextTurnAfter(dirty);
   }
 
   /** Tries again without each owner whose flow the switch refuses. Returns false if the first write is held. */

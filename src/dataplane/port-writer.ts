@@ -15,7 +15,10 @@ function ownerOf({ vif }: PortState): string {
 }
 
 function writesOf(ports: readonly LocalPort[], changeOf: (port: PortState) => RowChange | undefined): Write[] {
-  return ports.map(({ state }) => ({ owner: ownerOf(state), changes: [changeOf(state)] }));
+  return ports.flatMap(({ state }) => {
+    const change = changeOf(state);
+    return change ? { owner: ownerOf(state), changes: [change] } : [];
+  });
 }
 
 /** A device on the dead VLAN that the switch is about to open. Sealing it now would only delay that. */

@@ -21,6 +21,8 @@ export interface PortChecks {
 
 /** The last decision on a port, before the features and other interfaces had their say. */
 interface Memo {
+  /** As the features have identified it. */
+  readonly vif: Vif;
   readonly answer: Answer<Port> | undefined;
   readonly decision: Decision;
   readonly groupIds: readonly Uuid[] | undefined;
@@ -78,14 +80,17 @@ export class Decisions {
   private memoOf(port: LocalPort, view: SwitchView, resources: Resources, changedGroups: readonly Uuid[]): Memo {
     const { vif, config } = port.state;
     const [last, answer] = [this.memos.get(port), vif.portId && resources.ports.get(vif.portId)];
-    const unchanged = last && last.answer === answer && !this.ports.isDirty(port);
-    if (unchanged && !changedGroups.some((id) => config?.groupIds.includes(id))) return last;
+    const isOwn = (id: Uuid): boolean | undefined => config?.groupIds.includes(id) || last?.groupIds?.includes(id);
+    const unchanged = last && last.answer === answer && !changedGroups.some(isOwn);
+    if (unchanged && !this.ports.isDirty(port)) return last;
     const identified = this.checks.reduce((sofar, feature) => feature.identify?.(sofar, view) ?? sofar, vif);
+    // Any other decision may be waiting for a group that is new to the cache, and so not among the changed ones.
+    if (unchanged && identified === last.vif && (last.decision.kind === "wire" || !answer)) return last;
     const decision = renewed(last?.decision, decide(identified, resources, this.settings));
     const groupIds = lastGood(answer)?.groupIds ?? last?.groupIds;
     const before = new Set(last?.groupIds);
     const gained = same(groupIds, last?.groupIds) ? last?.gainedGroup : groupIds?.some((id) => !before.has(id));
-    const memo = { answer, decision, groupIds, gainedGroup: gained === true };
+    const memo = { vif: identified, answer, decision, groupIds, gainedGroup: gained === true };
     this.memos.set(port, memo);
     return memo;
   }

@@ -15,6 +15,10 @@ function isTurnedAway({ config, blocker }: PortState): boolean {
   return config === undefined && blocker !== undefined && blocker.kind !== "unknown";
 }
 
+function checksumOf(ids: Iterable<Uuid>): bigint {
+  return [...ids].reduce((sum, id) => sum ^ BigInt(`0x${id.replaceAll("-", "")}`), 0n);
+}
+
 export class DownReporter {
   readonly queue: StatusQueue;
   private present: ReadonlySet<Uuid> = new Set();
@@ -38,15 +42,17 @@ export class DownReporter {
   /** `ids` are the ports that are on br-int now. */
   follow(ids: ReadonlySet<Uuid>): void {
     const left = [...this.present].filter((id) => !ids.has(id));
-    for (const id of [...left, ...[...ids].filter((each) => !this.present.has(each))])
-      this.checksum ^= BigInt(`0x${id.replaceAll("-", "")}`);
+    this.checksum ^= checksumOf(left) ^ checksumOf([...ids].filter((id) => !this.present.has(id)));
     for (const id of left) this.queue.add(id);
     this.present = ids;
   }
 
   /** If the checksum that the last run stored matches, no port was removed meanwhile, so the server is not asked. */
   adopt(integration: BridgeRow | undefined): void {
-    this.queue.needsSearch = integration?.externalIds[Key.portChecksum] !== this.checksum.toString(16);
+    const unwired = portIdsOf(this.inputs.ports.states.flatMap(({ adopted, vif }) => (adopted ? [] : vif)));
+    // Those may have been plugged since.
+    const expected = [this.checksum, this.checksum ^ checksumOf(unwired)].map((sum) => sum.toString(16));
+    this.queue.needsSearch = !expected.includes(integration?.externalIds[Key.portChecksum] ?? "");
   }
 
   /** Must be written before a new port is reported up. Otherwise that port could leave unnoticed after a crash. */

@@ -60,6 +60,14 @@ export function parseFlow(line: string): DumpedFlow | undefined {
   };
 }
 
+/** The table and the priority of a flow's text, without the cost of parsing it. */
+export function rankOf(text: string): string {
+  const head = text.slice(0, text.indexOf("actions="));
+  const [, table = 0] = /\btable=(\d+)/.exec(head) ?? [];
+  const [, priority = DEFAULT_PRIORITY] = /\bpriority=(\d+)/.exec(head) ?? [];
+  return `${table},${priority}`;
+}
+
 /** One line of `parse-flows`, which has its own words for what stands around the match. */
 export function parseFlowMod(line: string): DumpedFlow | undefined {
   const [, head, actions] = /^OFPT_FLOW_MOD .*?: ADD(.*?) (actions=.*)$/.exec(line) ?? [];

@@ -6,7 +6,7 @@ import { codeOf } from "../../util/errors.js";
 import type { Log } from "../../util/log.js";
 import { spawnSafely } from "../../util/spawn.js";
 import { Channel, managementSocket } from "./channel.js";
-import { parseFlow, parseFlowMod, placeOf, type DumpedFlow } from "./dump.js";
+import { parseFlow, parseFlowMod, placeOf, rankOf, type DumpedFlow } from "./dump.js";
 import { FlowRejected, SwitchError } from "./errors.js";
 import { checkLines, feed, whileWeLive } from "./flow-input.js";
 import { monitorRequest, readFlowEvents, type Message } from "./messages.js";
@@ -20,6 +20,8 @@ export interface FlowDiff {
 
 export interface DiffOptions {
   readonly ignoreCookies?: boolean;
+  /** For a few flows on a full bridge. `extra` may then lack flows whose table and priority no desired flow has. */
+  readonly few?: boolean;
   /** The keys of flows to leave out. It is read after the bridge, so the caller may add to it until then. */
   readonly changing?: ReadonlySet<string>;
 }
@@ -86,11 +88,12 @@ export class Ofctl {
     );
 
     const extra: DumpedFlow[] = [];
-    await this.eachFlow(bridge, undefined, (flow) => {
+    const compare = (flow: DumpedFlow): void => {
       const place = placeOf(flow);
       if (wanted.get(place)?.contents === contentsOf(flow)) wanted.delete(place);
       else extra.push(flow);
-    });
+    };
+    await this.eachFlow(bridge, undefined, compare, options.few ? new Set(desired.map(rankOf)) : undefined);
 
     const changing = Array.from(options.changing ?? [], (key) => `${key},actions=drop`);
     const ignored = new Set<string>();
@@ -98,7 +101,7 @@ export class Ofctl {
     for (const place of ignored) wanted.delete(place);
     return {
       missing: Array.from(wanted.values(), ({ text }) => text),
-      extra: extra.filter((flow) => !ignored.has(placeOf(flow))),
+      extra: ignored.size > 0 ? extra.filter((flow) => !ignored.has(placeOf(flow))) : extra,
     };
   }
 
@@ -117,10 +120,16 @@ export class Ofctl {
     if (count !== flows.length) throw new SwitchError(`ovs-ofctl normalized ${count} of ${flows.length} flows`);
   }
 
-  private async eachFlow(bridge: string, filter: string | undefined, take: (flow: DumpedFlow) => void): Promise<void> {
+  private async eachFlow(
+    bridge: string,
+    filter: string | undefined,
+    take: (flow: DumpedFlow) => void,
+    ranks?: ReadonlySet<string>,
+  ): Promise<void> {
     const command = ["--no-stats", "--", "dump-flows", target(this.runDirectory, bridge), ...(filter ? [filter] : [])];
     let [unread, first] = [0, ""];
     const onLine = (line: string): void => {
+      if (ranks && !ranks.has(rankOf(line))) return;
       const flow = parseFlow(line);
       if (flow) take(flow);
       else if (unread++ === 0) first = JSON.stringify(line.slice(0, 200));

@@ -89,6 +89,8 @@ describe("Ofctl, against ovs-vswitchd", () => {
     const { missing, extra } = await ofctl.diff("br-int", FLOWS);
     expect(missing).to.deep.equal(FLOWS.slice(0, 2));
     expect(extra.map(({ table, actions }) => `${table} ${actions}`)).to.have.members(["0 NORMAL", "9 drop"]);
+    const few = await ofctl.diff("br-int", FLOWS, { few: true });
+    expect([few.missing, few.extra.map(({ actions }) => actions)]).to.deep.equal([missing, ["NORMAL"]]);
     const others = await ofctl.diff("br-int", FLOWS, { changing: new Set(["table=0,priority=0"]) });
     expect([others.missing, others.extra.map(({ table }) => table)]).to.deep.equal([[FLOWS[0]], [9]]);
   });

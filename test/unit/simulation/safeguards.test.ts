@@ -182,6 +182,21 @@ describe("the safeguards of the reconcile pass", () => {
       expect(site.statusOf(NEW)).to.equal("ACTIVE");
     });
 
+    guards("search for ports that have left if one has, but not merely because one was plugged meanwhile", async () => {
+      await running();
+      const searchesAfter = async (change: () => void) => {
+        site.process.kill();
+        change();
+        site.server.requests.length = 0;
+        site.start();
+        await advance();
+        return site.server.requests.some(({ method }) => method === "get_ports_by_vnic_type_and_host");
+      };
+      expect(await searchesAfter(() => boot(NEW))).to.equal(false);
+      expect(await searchesAfter(() => (site.unplug(NEW), boot(uuid(0x77))))).to.equal(true);
+      expect([site.statusOf(NEW), site.statusOf(uuid(0x77))]).to.deep.equal(["DOWN", "ACTIVE"]);
+    });
+
     guards("store the checksum of the ports, so that one that leaves after a crash is reported down", async () => {
       await running();
       boot(NEW);
