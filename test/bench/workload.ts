@@ -75,7 +75,9 @@ export async function clear(host: lab.Host): Promise<void> {
 export async function skipReports(host: lab.Host, ports: readonly lab.Port[]): Promise<void> {
   await host.agent.stop();
   // The server may still be at work on a report.
-  await lab.sleep(2000);
+  const spent = () => lab.cloud.server.service.usage().cpuSeconds;
+  const isIdle = (before = spent()) => lab.sleep(2000).then(() => spent() - before < 0.2);
+  await lab.waitFor("the server to be idle", () => isIdle(), { everyMs: 0 });
   const listing = await host.vsctl("--format=csv --data=bare --no-headings --columns=name,ofport list Interface");
   const ofports = new Map(listing.split("\n").map((line) => line.split(",") as [string, string]));
   for (let first = 0; first < ports.length; first += 500) {
