@@ -100,12 +100,12 @@ export class Link {
     });
   }
 
-  /** Deletes the queues if the broker still listens, and closes the socket whether it does or not. */
-  async close(queues: readonly string[]): Promise<void> {
+  /** Runs `cleanUp` if the broker still listens, and closes the socket whether it does or not. */
+  async close(cleanUp: (channel: Channel) => Promise<unknown>): Promise<void> {
     const { model } = this.connection;
     const tidy = async (): Promise<void> => {
       const channel = await this.open(() => model.createChannel());
-      await Promise.allSettled(queues.map((queue) => channel.deleteQueue(queue)));
+      await Promise.allSettled([cleanUp(channel)]);
       await model.close();
     };
     await new Patience(CLOSE_TIMEOUT_MS).wait(Promise.allSettled([tidy()]));

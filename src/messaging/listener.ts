@@ -9,7 +9,8 @@ import { NoServer } from "./errors.js";
 import { checkExchangeFlags, explainRefusal, serverUsesStreams } from "./flags.js";
 import { type Link, Refusal } from "./link.js";
 import type { Publisher } from "./publisher.js";
-import { declareAfresh, fanoutExchangeFlags, fanoutName, hostKey, type OwnQueue, streamFlags } from "./queues.js";
+import { declareAfresh, deleteQueue, fanoutExchangeFlags, fanoutName, hostKey } from "./queues.js";
+import { type OwnQueue, streamFlags } from "./queues.js";
 import { Responder } from "./responder.js";
 import type { Message, Session, Subscription } from "./types.js";
 
@@ -108,6 +109,12 @@ export class Listener {
     }
   }
 
+  /** Deletes this session's inbox or an earlier one. */
+  deleteInbox(channel: Channel, name: string): Promise<void> {
+    const bindings = this.routes?.filter(({ queue }) => queue === this.inbox.name) ?? [];
+    return deleteQueue(channel, name, this.settings.transientQuorumQueues ? bindings : []);
+  }
+
   /** A guest's inbox is exclusive. */
   private get guest(): boolean {
     return this.inbox.options.exclusive === true;
@@ -132,7 +139,7 @@ export class Listener {
   }
 
   private async declare(channel: Channel, routes: readonly Route[]): Promise<void> {
-    await declareAfresh(channel, this.inbox);
+    await declareAfresh(channel, this.inbox, () => this.deleteInbox(channel, this.inbox.name));
     for (const { via, exchange, key, queue } of routes) {
       if (queue !== this.inbox.name) await channel.assertQueue(queue, streamFlags(this.settings));
       if (via === "fanout") {
@@ -149,7 +156,8 @@ export class Listener {
   private async dropPythonQueue(name: string): Promise<void> {
     if (this.guest) return;
     try {
-      await this.link.work(`delete queue ${name}`, (channel) => channel.deleteQueue(name));
+      const binding = { exchange: this.settings.exchange, key: name };
+      await this.link.work(`delete queue ${name}`, (channel) => deleteQueue(channel, name, [binding]));
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       this.log.warn(`Cannot delete the Python agent's queue: ${error.message}`);

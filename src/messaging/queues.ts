@@ -11,8 +11,10 @@ export interface OwnQueue {
   readonly name: string;
   /** The queue manager gives the sessions of this host the same names. */
   readonly reused: boolean;
-  /** For a reused queue: the name that the last session's had. */
-  readonly previous?: string;
+  /** The queue manager's other names, which earlier sessions may have left behind. */
+  readonly previous: readonly string[];
+  /** If it exists, this process has declared it with the same options, and old messages in it do no harm. */
+  readonly mayBeKept?: boolean;
   readonly options: Options.AssertQueue;
   readonly consumer?: Options.Consume;
 }
@@ -41,22 +43,26 @@ export function streamFlags({ transientQueueTtlSeconds: ttl }: MessagingSettings
 export function ownQueue(
   use: "reply" | "inbox",
   settings: MessagingSettings,
-  { guest, turn = 0 }: SessionOptions,
+  { guest, turn = 0, lastSetUpFailed }: SessionOptions,
 ): OwnQueue {
   // Operators' policies and alerts know transient queues by "reply_" and "_fanout_".
   const prefix = use === "reply" ? "reply_" : "holdfast_fanout_";
-  if (guest) return { name: prefix + newId(), reused: false, options: { durable: false, exclusive: true } };
+  if (guest)
+    return { name: prefix + newId(), reused: false, previous: [], options: { durable: false, exclusive: true } };
 
   const { queueManager: manager, transientQuorumQueues: quorum, quorumLimits: limits } = settings;
+  // Sessions take turns between two names, so that one need not wait while the last one's queue is deleted.
+  const managed = manager ? [1, 2].map((n) => `${prefix}${manager.hostname}:${manager.processname}:${n}`) : [];
+  // A quorum queue that was deleted while a node is down can leave its name unusable until that node is back.
+  const name = (quorum && lastSetUpFailed ? undefined : managed[turn % 2]) ?? prefix + newId();
+  const reused = managed.includes(name);
   // A random name is never used again, so such a queue must expire even where the operator asks for no expiry.
-  const ttl = settings.transientQueueTtlSeconds || (manager ? 0 : DEFAULT_TTL_SECONDS);
-  const nameAt = (at: number): string =>
-    prefix + (manager ? `${manager.hostname}:${manager.processname}:${1 + (at % 2)}` : newId());
+  const ttl = settings.transientQueueTtlSeconds || (reused ? 0 : DEFAULT_TTL_SECONDS);
   return {
-    // Sessions take turns between two names, so that one need not wait while the last one's queue is deleted.
-    name: nameAt(turn),
-    previous: manager && nameAt(turn + 1),
-    reused: manager !== undefined,
+    name,
+    previous: managed.filter((other) => other !== name),
+    reused,
+    mayBeKept: reused && use === "reply" && turn >= 2,
     // A mirror that takes over may lack messages, so that must end the consumer. A quorum queue refuses the argument.
     consumer: quorum ? {} : { arguments: { "x-cancel-on-ha-failover": true } },
     options: {
@@ -75,9 +81,27 @@ export function ownQueue(
   };
 }
 
-/** Leaves the queue empty and without consumers. While one of its nodes is down, deleting a quorum queue takes 5 s. */
-export async function declareAfresh(channel: Channel, queue: OwnQueue): Promise<void> {
+/**
+ * While one of its nodes is down, deleting a quorum queue takes 5 s. RabbitMQ drops the connection of whoever publishes
+ * to it meanwhile, and the server can then lose that push for every host. So the bindings go first.
+ */
+export async function deleteQueue(
+  channel: Channel,
+  name: string,
+  bindings: readonly { readonly exchange: string; readonly key: string }[] = [],
+): Promise<void> {
+  for (const { exchange, key } of bindings) await channel.unbindQueue(name, exchange, key);
+  await channel.deleteQueue(name);
+}
+
+/** Leaves the queue without consumers, and empty unless it `mayBeKept`. */
+export async function declareAfresh(
+  channel: Channel,
+  queue: OwnQueue,
+  remove = (): Promise<void> => deleteQueue(channel, queue.name),
+): Promise<void> {
+  if (queue.mayBeKept && (await channel.assertQueue(queue.name, queue.options)).consumerCount === 0) return;
   // A purge is not enough: a dead connection that the broker has not noticed yet would take every other message.
-  if (queue.reused) await channel.deleteQueue(queue.name);
+  if (queue.reused) await remove();
   await channel.assertQueue(queue.name, queue.options);
 }

@@ -1,4 +1,5 @@
 // oslo.messaging on RabbitMQ, from the client's side. docs/messaging.md describes what it does on the broker.
+import type { Channel } from "amqplib";
 import type { MessagingSettings } from "../config/settings.js";
 import { messageOf } from "../util/errors.js";
 import type { Log } from "../util/log.js";
@@ -9,19 +10,20 @@ import { BrokerError, LinkLost } from "./errors.js";
 import { Link } from "./link.js";
 import { Listener } from "./listener.js";
 import { Publisher } from "./publisher.js";
-import { ownQueue } from "./queues.js";
+import { deleteQueue, ownQueue, type OwnQueue } from "./queues.js";
 import type { Session, SessionOptions } from "./types.js";
 
 export * from "./errors.js";
 export type * from "./types.js";
 
-function deleteLater(link: Link, queue: string | undefined, afterMs: number, log: Log): void {
-  if (queue === undefined) return;
+type Removal = (channel: Channel, queue: string) => Promise<void>;
+
+function deleteLater(link: Link, { previous }: OwnQueue, remove: Removal, afterMs: number, log: Log): void {
+  const complain = (error: unknown): unknown =>
+    link.alive && log.warn(`Cannot delete the last session's queue: ${messageOf(error)}`);
   const timer = setTimeout(() => {
-    const deleting = link.work(`delete queue ${queue}`, (channel) => channel.deleteQueue(queue));
-    deleting.catch(
-      (error: unknown) => link.alive && log.warn(`Cannot delete the last session's queue: ${messageOf(error)}`),
-    );
+    for (const queue of previous)
+      link.work(`delete queue ${queue}`, (channel) => remove(channel, queue)).catch(complain);
   }, afterMs);
   void link.lost.then(() => clearTimeout(timer));
 }
@@ -34,6 +36,7 @@ export async function openSession(
 ): Promise<Session> {
   const { signal } = options;
   const link = new Link(await connectToAny(settings, signal), log);
+  options.onConnected?.();
   const replies = ownQueue("reply", settings, options);
   const inbox = ownQueue("inbox", settings, options);
   const publisher = new Publisher(link, settings.exchange);
@@ -43,7 +46,10 @@ export async function openSession(
   // After a loss, a reused name may already belong to the next session.
   let doomed = [replies, inbox].filter((queue) => !queue.reused);
   const closed = link.lost.then(() =>
-    link.close(doomed.filter((queue) => queue !== inbox || listener.started).map((queue) => queue.name)),
+    link.close(async (channel) => {
+      if (doomed.includes(inbox) && listener.started) await listener.deleteInbox(channel, inbox.name);
+      if (doomed.includes(replies)) await deleteQueue(channel, replies.name);
+    }),
   );
   const close = (): Promise<void> => {
     // A server that misses a reply queue sends nothing to that name for a minute, which would hold up the next start.
@@ -71,9 +77,9 @@ export async function openSession(
     cast: (request) => publisher.publish(request.topic, encodeRequest(request)),
     listen: async (...args) => {
       await listener.listen(...args);
-      deleteLater(link, inbox.previous, 0, log);
+      deleteLater(link, inbox, (channel, queue) => listener.deleteInbox(channel, queue), 0, log);
       // The server may still owe it a reply.
-      deleteLater(link, replies.previous, settings.responseTimeoutSeconds * 1000, log);
+      deleteLater(link, replies, deleteQueue, settings.responseTimeoutSeconds * 1000, log);
     },
     echo: (topic, host) => listener.echo(topic, host),
     close,

@@ -45,6 +45,10 @@ export interface SessionOptions {
   readonly guest?: boolean;
   /** How many of the agent's sessions have listened before this one. */
   readonly turn?: number;
+  /** The last session that reached a broker ended before it listened. */
+  readonly lastSetUpFailed?: boolean;
+  /** A broker has let us in, and no queue is declared yet. */
+  readonly onConnected?: () => void;
 }
 
 /** One connection to one broker. It never reconnects, so whoever holds it has missed nothing. */

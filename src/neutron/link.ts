@@ -73,6 +73,8 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
   private closed?: Promise<void>;
   private starting = true;
   private turn = 0;
+  /** From a connection until its session has listened. */
+  private settingUp = false;
   /** How many messages have been skipped since everything was last pulled for that reason. */
   private skipped = 0;
   private pullingForSkipped = false;
@@ -138,7 +140,9 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
   private async run(): Promise<void> {
     const { signal } = this.stopping;
     while (!this.stopped) {
-      const failure = await orFailure(this.open(this.settings.messaging, this.log, { signal, turn: this.turn })).then(
+      const onConnected = (): void => void (this.settingUp = true);
+      const options = { signal, turn: this.turn, lastSetUpFailed: this.settingUp, onConnected };
+      const failure = await orFailure(this.open(this.settings.messaging, this.log, options)).then(
         (session) => (session instanceof Retryable ? session : this.use(session)),
         (error: unknown) => {
           if (!signal.aborted) throw error;
@@ -180,6 +184,7 @@ export class ServerLink extends EventEmitter<LinkEvents> implements Server {
     } finally {
       this.current = undefined;
       if (conversation.hasListened) this.turn++;
+      this.settingUp = !conversation.hasListened;
       // Closing a dead session can take a while, and must not delay the next.
       this.closed = session.close();
     }

@@ -74,4 +74,22 @@ describe("the agent on a cluster of three brokers, with TLS, quorum queues, stre
     await cloud.delete("security-group-rules", rule);
     await lab.waitBlocked(a, c, { port: lab.CLOSED_PORT });
   });
+
+  it("restarts while that node is still down, and costs the server no push by deleting its queues", async () => {
+    // Each is pushed to the inbox that the last run has left, for as long as that is bound.
+    let restarted = false;
+    const pushing = async () => {
+      for (let n = 0; !restarted; n++) await cloud.update("ports", b, { name: `n${n}` }).then(() => lab.sleep(250));
+    };
+    const restart = () => host.restartAgent({ signal: "SIGKILL" }).then(() => lab.waitInSync(host));
+    const inboxes = async () => (await queues()).filter((row) => row.startsWith("holdfast_fanout_"));
+    const tidied = () => lab.waitFor("one inbox", async () => (await inboxes()).length === 1);
+    const pushed = pushing();
+    const tally = await lab.watch([[a, b]], () => restart().then(tidied)).finally(() => (restarted = true));
+    await pushed;
+    lab.expectUndisturbed(tally);
+    expect(cloud.server.service.log()).not.to.include("INTERNAL_ERROR");
+    await open(lab.CLOSED_PORT);
+    await lab.waitAnswers(a, b, { port: lab.CLOSED_PORT });
+  });
 });

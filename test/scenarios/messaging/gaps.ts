@@ -83,6 +83,44 @@ export function describeGaps(rig: Rig): void {
       await client.close();
     });
 
+    it("uses an earlier session's reply queue again, unless the broker still believes in its reader", async () => {
+      const old = await proxied(vhost, MANAGED);
+      old.proxy.freeze();
+      const client = await vhost.open(MANAGED, { turn: 2 });
+      for (let call = 0; call < 4; call++) expect(await client.ask("repeat", { value: call })).to.equal(call);
+      old.proxy.mend();
+      await old.client.lost;
+      await Promise.all([old.client.close(), client.close()]);
+
+      const gone = await proxied(vhost, MANAGED);
+      gone.proxy.cut();
+      const readers = () => vhost.amqp(async (channel) => (await channel.checkQueue(REPLIES)).consumerCount);
+      await lab.waitFor("the reader to go", async () => (await readers()) === 0);
+      await vhost.amqp(async (channel) => {
+        channel.sendToQueue(REPLIES, Buffer.from("left over"));
+        await lab.waitFor("the message", async () => (await channel.checkQueue(REPLIES)).messageCount === 1);
+      });
+      const next = await vhost.open(MANAGED, { turn: 2 });
+      await next.ask("repeat", { value: 0 });
+      expect(next.lines.join()).to.include("Dropped a reply of 9 bytes");
+      await next.close();
+    });
+
+    it("avoids the queue manager's names for quorum queues after a failed set-up, and deletes what is under them", async () => {
+      const own = rig.vhost({ rabbit_transient_quorum_queue: true, rabbit_quorum_queue: true });
+      await own.serve(lab.AFTER_ZED);
+      const quorum = { ...MANAGED, responseTimeoutSeconds: 3 };
+      (await proxied(own, quorum)).proxy.cut();
+      expect(await own.queues()).to.include.keys(REPLIES, INBOX);
+      const client = await (await own.open(quorum, { lastSetUpFailed: true })).subscribe();
+      const names = async () => Object.keys(await own.queues());
+      await lab.waitFor(
+        "the old queues to go",
+        async () => !(await names()).some((name) => name.includes("compute1:")),
+      );
+      await client.echo("fdb", "compute1");
+    });
+
     it("removes the Python agent's queue for this host, and hears none of its backlog", async () => {
       await vhost.amqp(async (channel) => {
         await channel.assertQueue("fdb.compute1", { durable: false });

@@ -11,7 +11,7 @@ import { recordingLog, settingsWith } from "../../unit/support/settings.js";
 
 export const SERVER_TOPIC = "q-plugin";
 export const TOPICS: Subscription[] = [{ topic: "ports" }, { topic: "fdb", host: "compute1" }];
-const VHOSTS = 14;
+const VHOSTS = 15;
 
 export type Options = Record<string, string | number | boolean>;
 

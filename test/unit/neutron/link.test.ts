@@ -1,5 +1,5 @@
 import { expect } from "chai";
-import { RemoteError } from "../../../src/messaging/session.js";
+import { BrokerError, RemoteError } from "../../../src/messaging/session.js";
 import type { Ip } from "../../../src/model/values.js";
 import { decodeNotifications, refuseHuge } from "../../../src/features/tunnels/decode.js";
 import { tunnels } from "../../../src/features/tunnels/index.js";
@@ -298,5 +298,22 @@ describe("the link to the server", () => {
     server.emit("message", { ...portPush([]), via: "fanout", args: { event_type: "nonsense" } });
     expect(heard).to.deep.equal(["Port deleted", "fdb-change"]);
     expect(warnings()).to.have.length(1);
+  });
+
+  it("tells each session whether the last one that reached a broker failed to set itself up", async () => {
+    const told: unknown[] = [];
+    const open: typeof broker.open = async (settings, log, options) => {
+      told.push(options!.lastSetUpFailed);
+      if (told.length === 1) throw new BrokerError("unreachable", "connection refused");
+      options!.onConnected!();
+      if (told.length === 2) throw new BrokerError("unreachable", "declaring took too long");
+      return broker.open(settings, log, options);
+    };
+    link = new ServerLink(settingsWith(), log, () => agent, open);
+    link.start();
+    await timers.advance(5000);
+    broker.cut();
+    await timers.advance(5000);
+    expect(told).to.deep.equal([false, false, true, false]);
   });
 });
