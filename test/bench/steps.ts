@@ -35,7 +35,7 @@ export function serverSeconds(): number {
 
 /** Until the agents and the server together use under a tenth of a core for two seconds. */
 export async function quiet(hosts: readonly lab.Host[], { limit }: Options): Promise<void> {
-  const busy = () => serverSeconds() + Math.max(...hosts.map(({ agent }) => agent.usage().cpuSeconds));
+  const busy = () => serverSeconds() + Math.max(0, ...hosts.map(({ agent }) => agent.usage().cpuSeconds));
   const isQuiet = (before = busy()) => lab.sleep(2000).then(() => busy() - before < 0.2);
   await lab.waitFor("quiet", () => isQuiet(), { seconds: limit, everyMs: 0 });
 }

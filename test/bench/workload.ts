@@ -1,6 +1,8 @@
 // Networks, groups and ports for a host. Each agent in turn gets the same host and the same objects.
 import * as lab from "../lab/index.js";
 import { lowAddress, makePorts } from "./copies.js";
+import type { Options } from "./options.js";
+import { quiet } from "./steps.js";
 
 const RANGES = Array.from({ length: 8 }, (_, i) => ({
   protocol: "tcp",
@@ -72,12 +74,10 @@ export async function clear(host: lab.Host): Promise<void> {
  * Stops holdfast, and leaves the server and the switch as they would be after the up reports of these wired ports,
  * which would take the server minutes.
  */
-export async function skipReports(host: lab.Host, ports: readonly lab.Port[]): Promise<void> {
+export async function skipReports(host: lab.Host, ports: readonly lab.Port[], options: Options): Promise<void> {
   await host.agent.stop();
   // The server may still be at work on a report.
-  const spent = () => lab.cloud.server.service.usage().cpuSeconds;
-  const isIdle = (before = spent()) => lab.sleep(2000).then(() => spent() - before < 0.2);
-  await lab.waitFor("the server to be idle", () => isIdle(), { everyMs: 0 });
+  await quiet([], options);
   const listing = await host.vsctl("--format=csv --data=bare --no-headings --columns=name,ofport list Interface");
   const ofports = new Map(listing.split("\n").map((line) => line.split(",") as [string, string]));
   for (let first = 0; first < ports.length; first += 500) {

@@ -55,7 +55,7 @@ export async function busy(options: Options): Promise<Sheet> {
   await talkers.server.plug();
   await host.plugIdle(ports);
   await steps.waitMarked(host, ports, options);
-  await skipReports(host, ports);
+  await skipReports(host, ports, options);
   await host.restartAgent();
   // Every start ends in a few calls that check the server's object versions.
   await lab.sleep(VERSION_CACHE_MS);

@@ -74,7 +74,7 @@ async function manyRules(host: lab.Host, bystanders: Talkers, add: Column, optio
   await host.restartAgent();
   await plugTalkers(talkers);
   add(steps.MARKED, await steps.timed(() => host.plugIdle(ports).then(() => steps.waitMarked(host, ports, options))));
-  await skipReports(host, ports);
+  await skipReports(host, ports, options);
   await measureSyncs(bystanders, [], add, options);
   await steps.measureChanges(talkers, add, options);
 }

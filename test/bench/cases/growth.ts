@@ -22,7 +22,7 @@ async function plugAll(host: lab.Host, ports: readonly lab.Port[], add: Column, 
   const spent = host.agent.usage().cpuSeconds - before;
   add(["holdfast's processor time for each up report", "ms"], (spent * 1000) / ((await active()) - first));
   await measureStall(host, add, "plugging");
-  await skipReports(host, ports);
+  await skipReports(host, ports, options);
 }
 
 async function restartUnderWatch(host: lab.Host, { client, server }: Talkers, add: Column, options: Options) {
