@@ -46,7 +46,10 @@ interface Delivery {
   drop(): void;
 }
 
-/** Catches chosen deliveries until it is released. */
+/**
+ * Catches chosen deliveries until it is released. Stop the agent before setting a trap for its next run, because the
+ * running agent may still be waiting for a reply of the same kind.
+ */
 export class Trap {
   readonly caught: Message[] = [];
   active = true;

@@ -30,8 +30,9 @@ describe("inherited state", () => {
       // The newcomers' own lookups are answered.
       const ours: lab.Choice = (message) =>
         portPulls(message) && JSON.stringify(message.args).includes(pairs[0]![1].id);
+      await here.agent.stop();
       const failing = here.proxy.fail(ours);
-      await here.restartAgent({ wait: false });
+      here.startAgent();
       await failing.waitCaught(2);
       await here.plugIdle(newcomers);
       await failing.waitCaught(failing.caught.length + 1);

@@ -79,7 +79,7 @@ describe("a restart", () => {
       await cloud.delete("security-group-rules", revoked);
       const pull = lab.replyTo("bulk_pull");
       const replies = here.proxy.hold((reply) => pull(reply) && JSON.stringify(reply.args).includes(old.id));
-      await here.restartAgent({ wait: false });
+      here.startAgent();
       await replies.waitCaught();
       await guest.plug();
       await lab.waitConnected([

@@ -166,8 +166,9 @@ describe("trunks", () => {
       await lab.waitConnected(pairs);
       const [before, known] = [await rows(), trunkCalls().length];
       const restart = async () => {
+        await here.agent.kill();
         const trap = here.proxy.hold(lab.replyTo("bulk_pull", { resource_type: "Trunk" }));
-        await here.restartAgent({ signal: "SIGKILL" });
+        await here.restartAgent();
         await trap.waitCaught();
         await here.waitLog(/In sync/);
         trap.release();

@@ -62,6 +62,7 @@ describe("tunnel peers with l2population", () => {
     const flows = await here.allFlows({ cookies: false });
     const pairs = guests.slice(1).map((far) => [far, guests[0]!] as const);
     const restart = async () => {
+      await here.agent.stop();
       const held = here.proxy.hold(tableSent);
       await here.restartAgent();
       await held.waitCaught();
@@ -86,6 +87,7 @@ describe("tunnel peers with l2population", () => {
 
   it("stay when the server fails to send the table, which is asked for again", async () => {
     const flows = await here.allFlows({ cookies: false });
+    await here.agent.stop();
     const dropped = here.proxy.drop(tableSent);
     await here.restartAgent();
     await dropped.waitCaught(2);

@@ -46,8 +46,9 @@ export function localIpScenarios(stage: () => Stage): void {
       await host.restartAgent({ agent: "holdfast" });
       await host.restartAgent({ signal: "SIGKILL" });
       const listing = lab.replyTo("bulk_pull", { resource_type: "LocalIPAssociation" });
+      await host.agent.stop();
       const garbled = host.proxy.alter(listing, ({ body }) => ({ ...body, result: [{ id: 7 }] }));
-      await host.restartAgent({ wait: false });
+      host.startAgent();
       await host.waitLog(/Cannot get the local IP associations yet: cannot read the reply/);
       garbled.release();
       await lab.waitInSync(host);

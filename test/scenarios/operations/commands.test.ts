@@ -195,8 +195,9 @@ describe("the commands", () => {
   });
 
   it("keeps live, synced and connected apart, while it catches up and while the broker is away", async () => {
+    await host.agent.stop();
     const slow = host.proxy.hold(lab.replyTo("bulk_pull", { resource_type: "Port" }));
-    await host.restartAgent({ wait: false });
+    host.startAgent();
     await slow.waitCaught();
     const catchingUp = await json<Status>(1, "status", "--wait", "0.2");
     expect(catchingUp).to.include({ live: true, phase: "syncing" });
