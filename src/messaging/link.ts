@@ -4,14 +4,16 @@ import type { Log } from "../util/log.js";
 import { codeOf, messageOf } from "../util/errors.js";
 import type { Connection } from "./connect.js";
 import { BrokerError, LinkLost, MessagingError } from "./errors.js";
-import { Patience } from "../util/patience.js";
 import { nextTurn } from "../util/turns.js";
 
 /** For one piece of set-up. A healthy cluster takes seconds to start a dozen replicated queues. */
 const WORK_TIMEOUT_MS = 30_000;
+/** For each of the broker's answers during a stop. */
 const CLOSE_TIMEOUT_MS = 2000;
 
 export const NOT_FOUND = 404;
+
+export type Operation = (channel: Channel) => Promise<unknown>;
 
 /** The broker refused an operation and closed its channel. The connection goes on. */
 export class Refusal extends BrokerError {
@@ -100,15 +102,24 @@ export class Link {
     });
   }
 
-  /** Runs `cleanUp` if the broker still listens, and closes the socket whether it does or not. */
-  async close(cleanUp: (channel: Channel) => Promise<unknown>): Promise<void> {
+  /** Works through `cleanUp` for as long as the broker answers, and closes the socket whether it does or not. */
+  async close(cleanUp: readonly Operation[]): Promise<void> {
     const { model } = this.connection;
+    let silence: NodeJS.Timeout | undefined;
     const tidy = async (): Promise<void> => {
       const channel = await this.open(() => model.createChannel());
-      await Promise.allSettled([cleanUp(channel)]);
+      for (const operation of cleanUp) {
+        silence?.refresh();
+        // After a refusal the channel is closed, and the rest fail at once.
+        await operation(channel).catch(() => undefined);
+      }
       await model.close();
     };
-    await new Patience(CLOSE_TIMEOUT_MS).wait(Promise.allSettled([tidy()]));
+    await new Promise((resolve) => {
+      silence = setTimeout(resolve, CLOSE_TIMEOUT_MS);
+      tidy().then(resolve, resolve);
+    });
+    clearTimeout(silence);
     this.connection.destroy();
   }
 

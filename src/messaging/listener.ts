@@ -7,10 +7,10 @@ import { messageOf } from "../util/errors.js";
 import { BadMessage, type Cast, decodeCast, encodeRequest, newId, TooLarge } from "./envelope.js";
 import { NoServer } from "./errors.js";
 import { checkExchangeFlags, explainRefusal, serverUsesStreams } from "./flags.js";
-import { type Link, Refusal } from "./link.js";
+import { type Link, type Operation, Refusal } from "./link.js";
 import type { Publisher } from "./publisher.js";
 import { declareAfresh, deleteQueue, fanoutExchangeFlags, fanoutName, hostKey } from "./queues.js";
-import { type OwnQueue, streamFlags } from "./queues.js";
+import { type Binding, type OwnQueue, streamFlags } from "./queues.js";
 import { Responder } from "./responder.js";
 import type { Message, Session, Subscription } from "./types.js";
 
@@ -21,9 +21,7 @@ export const REBIND_INTERVAL_MS = 300_000;
 /** Followed by the nonce. No endpoint has such a method, so any other reader would just drop it. */
 const MARKER = "holdfast_marker_";
 
-interface Route extends Pick<Message, "topic" | "via">, Pick<Subscription, "forMs"> {
-  readonly exchange: string;
-  readonly key: string;
+interface Route extends Binding, Pick<Message, "topic" | "via">, Pick<Subscription, "forMs"> {
   readonly queue: string;
 }
 
@@ -63,6 +61,13 @@ export class Listener {
   /** Whether the inbox may exist. */
   get started(): boolean {
     return this.routes !== undefined;
+  }
+
+  /** The bindings to remove before this session's inbox, or an earlier one, is deleted. */
+  get bindings(): readonly Binding[] {
+    return this.settings.transientQuorumQueues
+      ? (this.routes?.filter(({ queue }) => queue === this.inbox.name) ?? [])
+      : [];
   }
 
   async listen(...[subscriptions, onMessage, serverTopic, onTooLarge]: Parameters<Session["listen"]>): Promise<void> {
@@ -109,12 +114,6 @@ export class Listener {
     }
   }
 
-  /** Deletes this session's inbox or an earlier one. */
-  deleteInbox(channel: Channel, name: string): Promise<void> {
-    const bindings = this.routes?.filter(({ queue }) => queue === this.inbox.name) ?? [];
-    return deleteQueue(channel, name, this.settings.transientQuorumQueues ? bindings : []);
-  }
-
   /** A guest's inbox is exclusive. */
   private get guest(): boolean {
     return this.inbox.options.exclusive === true;
@@ -139,7 +138,7 @@ export class Listener {
   }
 
   private async declare(channel: Channel, routes: readonly Route[]): Promise<void> {
-    await declareAfresh(channel, this.inbox, () => this.deleteInbox(channel, this.inbox.name));
+    await declareAfresh(channel, this.inbox, this.bindings);
     for (const { via, exchange, key, queue } of routes) {
       if (queue !== this.inbox.name) await channel.assertQueue(queue, streamFlags(this.settings));
       if (via === "fanout") {
@@ -175,13 +174,13 @@ export class Listener {
   private unbindWhenDue(routes: readonly Route[]): void {
     for (const { queue, exchange, key, forMs } of routes) {
       if (forMs === undefined) continue;
-      const unbind = (channel: Channel): Promise<unknown> => channel.unbindQueue(queue, exchange, key);
+      const unbind: Operation = (channel) => channel.unbindQueue(queue, exchange, key);
       const timer = setTimeout(() => this.inBackground("end a subscription", unbind), forMs);
       void this.link.lost.then(() => clearTimeout(timer));
     }
   }
 
-  private inBackground(what: string, job: (channel: Channel) => Promise<unknown>): void {
+  private inBackground(what: string, job: Operation): void {
     this.link.work(what, job).catch((error: unknown) => this.link.lose(messageOf(error)));
   }
 

@@ -2,6 +2,7 @@
 import type { Channel, Options } from "amqplib";
 import type { MessagingSettings } from "../config/settings.js";
 import { newId } from "./envelope.js";
+import type { Operation } from "./link.js";
 import type { SessionOptions } from "./types.js";
 
 const DEFAULT_TTL_SECONDS = 1800;
@@ -17,6 +18,11 @@ export interface OwnQueue {
   readonly mayBeKept?: boolean;
   readonly options: Options.AssertQueue;
   readonly consumer?: Options.Consume;
+}
+
+export interface Binding {
+  readonly exchange: string;
+  readonly key: string;
 }
 
 export function fanoutName(topic: string): string {
@@ -85,23 +91,22 @@ export function ownQueue(
  * While one of its nodes is down, deleting a quorum queue takes 5 s. RabbitMQ drops the connection of whoever publishes
  * to it meanwhile, and the server can then lose that push for every host. So the bindings go first.
  */
-export async function deleteQueue(
-  channel: Channel,
-  name: string,
-  bindings: readonly { readonly exchange: string; readonly key: string }[] = [],
-): Promise<void> {
-  for (const { exchange, key } of bindings) await channel.unbindQueue(name, exchange, key);
-  await channel.deleteQueue(name);
+export function deletionOf(name: string, bindings: readonly Binding[] = []): Operation[] {
+  const unbind =
+    ({ exchange, key }: Binding): Operation =>
+    (channel) =>
+      channel.unbindQueue(name, exchange, key);
+  return [...bindings.map(unbind), (channel) => channel.deleteQueue(name)];
+}
+
+export async function deleteQueue(channel: Channel, name: string, bindings?: readonly Binding[]): Promise<void> {
+  for (const operation of deletionOf(name, bindings)) await operation(channel);
 }
 
 /** Leaves the queue without consumers, and empty unless it `mayBeKept`. */
-export async function declareAfresh(
-  channel: Channel,
-  queue: OwnQueue,
-  remove = (): Promise<void> => deleteQueue(channel, queue.name),
-): Promise<void> {
+export async function declareAfresh(channel: Channel, queue: OwnQueue, bindings?: readonly Binding[]): Promise<void> {
   if (queue.mayBeKept && (await channel.assertQueue(queue.name, queue.options)).consumerCount === 0) return;
   // A purge is not enough: a dead connection that the broker has not noticed yet would take every other message.
-  if (queue.reused) await remove();
+  if (queue.reused) await deleteQueue(channel, queue.name, bindings);
   await channel.assertQueue(queue.name, queue.options);
 }

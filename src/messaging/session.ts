@@ -1,5 +1,4 @@
 // oslo.messaging on RabbitMQ, from the client's side. docs/messaging.md describes what it does on the broker.
-import type { Channel } from "amqplib";
 import type { MessagingSettings } from "../config/settings.js";
 import { messageOf } from "../util/errors.js";
 import type { Log } from "../util/log.js";
@@ -10,20 +9,24 @@ import { BrokerError, LinkLost } from "./errors.js";
 import { Link } from "./link.js";
 import { Listener } from "./listener.js";
 import { Publisher } from "./publisher.js";
-import { deleteQueue, ownQueue, type OwnQueue } from "./queues.js";
+import { type Binding, deleteQueue, deletionOf, ownQueue, type OwnQueue } from "./queues.js";
 import type { Session, SessionOptions } from "./types.js";
 
 export * from "./errors.js";
 export type * from "./types.js";
 
-type Removal = (channel: Channel, queue: string) => Promise<void>;
-
-function deleteLater(link: Link, { previous }: OwnQueue, remove: Removal, afterMs: number, log: Log): void {
+function deleteLater(
+  link: Link,
+  { previous }: OwnQueue,
+  bindings: readonly Binding[],
+  afterMs: number,
+  log: Log,
+): void {
   const complain = (error: unknown): unknown =>
     link.alive && log.warn(`Cannot delete the last session's queue: ${messageOf(error)}`);
   const timer = setTimeout(() => {
     for (const queue of previous)
-      link.work(`delete queue ${queue}`, (channel) => remove(channel, queue)).catch(complain);
+      link.work(`delete queue ${queue}`, (channel) => deleteQueue(channel, queue, bindings)).catch(complain);
   }, afterMs);
   void link.lost.then(() => clearTimeout(timer));
 }
@@ -46,10 +49,10 @@ export async function openSession(
   // After a loss, a reused name may already belong to the next session.
   let doomed = [replies, inbox].filter((queue) => !queue.reused);
   const closed = link.lost.then(() =>
-    link.close(async (channel) => {
-      if (doomed.includes(inbox) && listener.started) await listener.deleteInbox(channel, inbox.name);
-      if (doomed.includes(replies)) await deleteQueue(channel, replies.name);
-    }),
+    link.close([
+      ...(doomed.includes(inbox) && listener.started ? deletionOf(inbox.name, listener.bindings) : []),
+      ...(doomed.includes(replies) ? deletionOf(replies.name) : []),
+    ]),
   );
   const close = (): Promise<void> => {
     // A server that misses a reply queue sends nothing to that name for a minute, which would hold up the next start.
@@ -77,9 +80,9 @@ export async function openSession(
     cast: (request) => publisher.publish(request.topic, encodeRequest(request)),
     listen: async (...args) => {
       await listener.listen(...args);
-      deleteLater(link, inbox, (channel, queue) => listener.deleteInbox(channel, queue), 0, log);
+      deleteLater(link, inbox, listener.bindings, 0, log);
       // The server may still owe it a reply.
-      deleteLater(link, replies, deleteQueue, settings.responseTimeoutSeconds * 1000, log);
+      deleteLater(link, replies, [], settings.responseTimeoutSeconds * 1000, log);
     },
     echo: (topic, host) => listener.echo(topic, host),
     close,
