@@ -59,7 +59,7 @@ export class HeadStart {
     const running = [...this.ahead].flatMap(([port, mapping]) => this.candidate(port, mapping, resources) ?? []);
     const arriving = admits && !this.closed ? await this.admit(resources) : [];
     if (this.ahead.size + arriving.length === 0) return;
-    await this.portRows.sealArrivalsAhead(arriving.map(({ port }) => port));
+    if (arriving.length > 0) await this.portRows.sealArrivalsAhead(arriving.map(({ port }) => port));
     for (const { port, mapping } of arriving) {
       this.ahead.set(port, mapping);
       this.parts.ports.send(port, { kind: "opened" });
