@@ -55,6 +55,8 @@ export interface BridgeSettings {
   readonly patchFromTunnel: string;
   /** The bridge of each physical network, in the order given. */
   readonly mappings: ReadonlyMap<string, string>;
+  /** The mapped bridges that lead only to this host, and so need no uplink. */
+  readonly hostOnly?: readonly string[];
   readonly datapathType: "system" | "netdev";
   readonly macTableSize: number;
   /** Where the Python agent listens for OpenFlow. */

@@ -32,7 +32,7 @@ function whyNoUplink({ name, ports }: BridgeRow): string | undefined {
 function uplinkTroubles({ settings }: Snapshot, view: SwitchView): Trouble[] {
   return [...settings.bridges.mappings].flatMap(([physnet, name]) => {
     const bridge = view.bridges.get(name);
-    const why = bridge && whyNoUplink(bridge);
+    const why = bridge && !settings.bridges.hostOnly?.includes(name) && whyNoUplink(bridge);
     return why ? { kind: "uplink", subject: name, reason: `${name} (${physnet}) has no working uplink: ${why}` } : [];
   });
 }

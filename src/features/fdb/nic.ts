@@ -2,6 +2,7 @@
 import * as z from "zod";
 import type { Machine } from "../../dataplane/machine.js";
 import { parseMac, type Mac } from "../../model/values.js";
+import { parseJson } from "../../util/json.js";
 import { ProgramError } from "../../util/program.js";
 
 const listing = z.array(z.object({ mac: z.string(), flags: z.array(z.string()).default([]) }));
@@ -9,14 +10,6 @@ const listing = z.array(z.object({ mac: z.string(), flags: z.array(z.string()).d
 export interface NicChanges {
   readonly add: readonly Mac[];
   readonly remove: readonly Mac[];
-}
-
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }
 
 export async function readNic(machine: Machine, device: string): Promise<Set<Mac>> {

@@ -92,7 +92,7 @@ export function resolveMetadata(values: Values, { bridges }: CoreSettings): Part
   }
   const secret = values.get("[metadata] metadata_proxy_shared_secret") ?? "";
   return {
-    bridges: { ...bridges, mappings: new Map([...bridges.mappings, [PHYSNET, bridge]]) },
+    bridges: { ...bridges, mappings: new Map([...bridges.mappings, [PHYSNET, bridge]]), hostOnly: [bridge] },
     metadata: {
       bridge,
       range: values.get("[metadata] provider_cidr"),

@@ -1,8 +1,11 @@
 // tap-meta: the host's own port on br-meta, where the proxy listens.
+import * as z from "zod";
 import type { Machine } from "../../dataplane/machine.js";
 import type { BridgeRow } from "../../model/switch.js";
 import { DEAD_VLAN } from "../../model/vif.js";
 import type { Write } from "../../pipeline/contribution.js";
+import { parseJson } from "../../util/json.js";
+import { ProgramError } from "../../util/program.js";
 import { gatewayOf } from "./addresses.js";
 import { GATEWAY_MAC } from "./flows.js";
 import type { MetadataSettings } from "./options.js";
@@ -17,17 +20,33 @@ export function tapWrites(bridge: BridgeRow): Write[] {
   return [{ owner, changes: [{ kind: "add-port", bridge: bridge.uuid, name: TAP, portEdit: edit, interfaceEdit }] }];
 }
 
-/** Changes nothing on a device that is set up. */
+const listing = z.tuple([
+  z.object({
+    address: z.string(),
+    flags: z.array(z.string()),
+    addr_info: z.array(z.object({ family: z.string(), local: z.string(), prefixlen: z.int() })),
+  }),
+]);
+
+/**
+ * Changes only what is wrong. The kernel announces even a change to the same value, and the userspace datapath then
+ * loses tunnel packets while it reads the host's routes again.
+ */
 export async function setUpTap(machine: Machine, { range }: MetadataSettings): Promise<void> {
-  const address = `${gatewayOf(range)}/${range.split("/")[1] ?? ""}`;
-  const listing = await machine.run(["ip", "-4", "-oneline", "address", "show", "dev", TAP]);
-  const stale = Array.from(listing.matchAll(/ inet ([\d./]+)/g), ([, each = ""]) => each).filter(
-    (it) => it !== address,
+  const [device] =
+    listing.safeParse(parseJson(await machine.run(["ip", "-json", "address", "show", "dev", TAP]))).data ?? [];
+  if (!device) throw new ProgramError("cannot read what ip has printed");
+  const wanted = `${gatewayOf(range)}/${range.split("/")[1] ?? ""}`;
+  const found = device.addr_info.flatMap(({ family, local, prefixlen }) =>
+    family === "inet" ? `${local}/${prefixlen}` : [],
   );
+  const stale = found.filter((address) => address !== wanted);
   const commands = [
-    ...stale.toReversed().map((each) => `address delete ${each} dev ${TAP}`),
-    `link set dev ${TAP} address ${GATEWAY_MAC} up`,
-    `address replace ${address} dev ${TAP}`,
+    ...stale.toReversed().map((address) => `address delete ${address} dev ${TAP}`),
+    ...(device.address === GATEWAY_MAC ? [] : [`link set dev ${TAP} address ${GATEWAY_MAC}`]),
+    ...(device.flags.includes("UP") ? [] : [`link set dev ${TAP} up`]),
+    // A secondary address goes with its primary one.
+    ...(found.includes(wanted) && stale.length === 0 ? [] : [`address replace ${wanted} dev ${TAP}`]),
   ];
-  await machine.run(["ip", "-batch", "-"], `${commands.join("\n")}\n`);
+  if (commands.length > 0) await machine.run(["ip", "-batch", "-"], `${commands.join("\n")}\n`);
 }

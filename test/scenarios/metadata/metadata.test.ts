@@ -49,6 +49,25 @@ describe("the metadata_path extension", () => {
     expect([proxyPid(host), isRunning(proxy)]).to.deep.equal([proxy, true]);
   });
 
+  it("changes no link or address in a restart, which would cost the userspace datapath tunnel packets", async () => {
+    const monitor = host.service("monitor", ["ip", "-oneline", "monitor", "link", "address"]).start();
+    const changeShows = (address: string) =>
+      monitor.until("the test's own change", async () => {
+        await host.run(`ip address replace ${address} dev lo`);
+        return monitor.log().includes(address);
+      });
+    await changeShows("127.0.0.2");
+    await host.restartAgent();
+    await lab.waitInSync(host);
+    await changeShows("127.0.0.3");
+    await monitor.stop();
+    expect(monitor.log().match(/^.*tap-meta.*$/gm)).to.equal(null);
+  });
+
+  it("misses no uplink on br-meta", async () => {
+    expect((await lab.statusOf(host)).troubles).to.deep.equal([]);
+  });
+
   it("lets no guest pose as another, by its headers or by its addresses", async () => {
     const victim = guest.port.device_id as string;
     const forged = { "X-Instance-ID": victim, "X-Instance-ID-Signature": signatureOf(victim) };
