@@ -1,4 +1,4 @@
-import type { Ini } from "../lab/index.js";
+import type { Host, Ini } from "../lab/index.js";
 import type { Fault } from "./faults.js";
 import type { Route, Stage } from "./stage.js";
 
@@ -26,5 +26,7 @@ export interface Feature {
 
 export interface FeatureMaker {
   readonly config?: Ini;
+  /** What a deployer does on each host before its agent starts. */
+  prepare?(host: Host): Promise<void>;
   build(stage: Stage): Promise<Feature>;
 }

@@ -2,10 +2,12 @@ import { Command } from "commander";
 import * as lab from "../lab/index.js";
 import { Clashes } from "./clashes.js";
 import { Extensions } from "./extensions.js";
+import { Metadata } from "./metadata.js";
 import { OddTenant } from "./odd-tenant.js";
 import { Qos } from "./qos.js";
 import { Routing } from "./routing.js";
 import { runChaos } from "./run.js";
+import { Smartnic } from "./smartnic.js";
 import { Trunks } from "./trunks.js";
 import { SERVER } from "../scenarios/extensions/stage.js";
 import { count } from "../lab/arguments.js";
@@ -25,7 +27,7 @@ let began: number | undefined;
 try {
   const result = await runChaos({
     seed,
-    features: [Routing, Trunks, Qos, Extensions, OddTenant, Clashes],
+    features: [Routing, Trunks, Qos, Extensions, Metadata, Smartnic, OddTenant, Clashes],
     only,
     more: (done) => done < faults || performance.now() - (began ??= performance.now()) < minutes * 60_000,
     onFault: (done, name) => console.log(`${String(done).padStart(5)}  ${name}`),

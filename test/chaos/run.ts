@@ -74,9 +74,7 @@ async function waitQuiet({ sites }: Stage): Promise<void> {
 
 /** Rejects, with the seed and the timeline, unless every promise held. */
 export async function runChaos({ seed, features: makers, only = /./, more, onFault }: Plan) {
-  const configs = makers.map(({ config }) => config);
-  const extensions = configs.flatMap((config) => config?.agent?.extensions ?? []).join();
-  const stage = await Stage.build(seed, lab.mergeIni(...configs, { agent: { extensions } }));
+  const stage = await Stage.build(seed, makers);
   const counts = new Map<string, number>();
   let faults = 0;
   try {

@@ -3,6 +3,7 @@ import { chmodSync, writeFileSync } from "node:fs";
 import { HostClock } from "../lab/clock.js";
 import { type HostDisks, mountDisks } from "../lab/disk.js";
 import * as lab from "../lab/index.js";
+import type { FeatureMaker } from "./feature.js";
 import { Honesty } from "./honesty.js";
 import { Phases } from "./phases.js";
 
@@ -50,10 +51,14 @@ export class Dice {
 
 const PACE = { everyMs: 50 };
 /** A datagram that was sent a moment before the damage can still be on its way. */
-const UNDER_WAY_MS = 500;
+export const UNDER_WAY_MS = 500;
 
-async function siteOn(networks: lab.Network[], group: lab.Resource, config: lab.Ini): Promise<Site> {
+async function siteOn(networks: lab.Network[], group: lab.Resource, makers: readonly FeatureMaker[]): Promise<Site> {
+  const configs = makers.map(({ config }) => config);
+  const extensions = configs.flatMap((config) => config?.agent?.extensions ?? []).join();
+  const config = lab.mergeIni(...configs, { agent: { extensions } });
   const host = await lab.cloud.host({ config, proxy: true, start: false });
+  for (const maker of makers) await maker.prepare?.(host);
   const bin = lab.scratch(`${host.name}/bin`);
   const jam = `${bin}/jammed`;
   writeFileSync(`${bin}/ovs-ofctl`, `#!/bin/sh\n[ ! -e ${jam} ] || exit 1\nexec /usr/bin/ovs-ofctl "$@"\n`);
@@ -85,12 +90,12 @@ export class Stage {
     this.routes = networks.flatMap((_, n) => this.ring((from, to) => [from.guests[n]!, to.guests[n]!]));
   }
 
-  static async build(seed: number, config: lab.Ini): Promise<Stage> {
+  static async build(seed: number, makers: readonly FeatureMaker[]): Promise<Stage> {
     // With one MTU, a trunk on either can have subports on both.
     const fields = { mtu: 1400 };
     const networks = [await lab.cloud.network("vlan", { fields }), await lab.cloud.network("vxlan", { fields })];
     const group = await lab.cloud.group(lab.OPEN_RULES.map((rule) => ({ ...rule, remote_group_id: "self" })));
-    const sites = await Promise.all([1, 2, 3].map(() => siteOn(networks, group, config)));
+    const sites = await Promise.all([1, 2, 3].map(() => siteOn(networks, group, makers)));
     return new Stage(new Dice(seed), sites, networks, group);
   }
 

@@ -3,6 +3,11 @@ import * as lab from "../../lab/index.js";
 
 const config = { agent: { baremetal_smartnic: true } };
 
+export const bindingOf = (host: lab.Host, device: string) => ({
+  "binding:host_id": host.name,
+  "binding:profile": { local_link_information: [{ port_id: device }] },
+});
+
 export function smartnicScenarios(): void {
   const { cloud } = lab;
   let host: lab.Host;
@@ -13,16 +18,12 @@ export function smartnicScenarios(): void {
   const portsOn = async () => (await host.vsctl("list-ports br-int")).split("\n");
   const waitUnplugged = ({ device }: lab.Guest) =>
     lab.waitFor(`${device} to be unplugged`, async () => !(await portsOn()).includes(device));
-  const binding = (device: string) => ({
-    "binding:host_id": host.name,
-    "binding:profile": { local_link_information: [{ port_id: device }] },
-  });
   const unbound = () => cloud.port(network, { "binding:vnic_type": "smart-nic", security_groups: [group.id] });
 
   /** A server whose representor exists before its port is bound, as on a real card. */
   async function bareMetal(): Promise<lab.Guest> {
     const guest = await lab.Guest.boot(host, await unbound());
-    await guest.update(binding(guest.device));
+    await guest.update(bindingOf(host, guest.device));
     await guest.waitStatus("ACTIVE");
     return guest;
   }
@@ -37,8 +38,8 @@ export function smartnicScenarios(): void {
 
   it("plugs each bound port's representor with the network's MTU, whatever another port names", async () => {
     const [taken, odd] = [await unbound(), await unbound()];
-    await cloud.update("ports", taken, binding("eth1"));
-    await cloud.update("ports", odd, binding("a b"));
+    await cloud.update("ports", taken, bindingOf(host, "eth1"));
+    await cloud.update("ports", odd, bindingOf(host, "a b"));
     [first, second] = [await bareMetal(), await bareMetal()];
     await lab.waitConnected([[first, second]]);
     await host.waitLog(/eth1 is already in use on br-provider/);
@@ -72,7 +73,7 @@ export function smartnicScenarios(): void {
   it("adopts a representor that os-vif has plugged, and unplugs it when its port is unbound", async () => {
     await host.agent.kill();
     const third = await lab.Guest.boot(host, await unbound());
-    await third.update(binding(third.device));
+    await third.update(bindingOf(host, third.device));
     await third.plug();
     const ofport = await third.ofport();
     host.startAgent();

@@ -33,5 +33,6 @@ for each in idle:
 for _ in range(aim.get("count", 1)):
     if stopped:
         break
-    print(json.dumps(ask()), flush=True)
+    began = {"at": time.time() * 1000} if aim.get("timed") else {}
+    print(json.dumps({**ask(), **began}), flush=True)
     time.sleep(aim.get("pause", 0))

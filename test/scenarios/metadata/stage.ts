@@ -18,19 +18,26 @@ interface Aim {
   pause?: number;
   /** Opens this many connections first, and sends nothing on them. */
   idle?: number;
+  /** Adds `at` to each answer. */
+  timed?: boolean;
 }
 
 interface Answer {
   /** 0 if none came. */
   status: number;
   body: string;
+  /** When the request began. */
+  at?: number;
 }
 
-const answersIn = (output: string): Answer[] => (output.match(/^\{.*\}$/gm) ?? []).map((line) => JSON.parse(line));
+export const answersIn = (output: string): Answer[] =>
+  (output.match(/^\{.*\}$/gm) ?? []).map((line) => JSON.parse(line));
 
 export const askMany = async (guest: lab.Guest, aim: Aim) =>
   answersIn(await guest.run("", ...CLIENT, JSON.stringify(aim)));
 export const ask = async (guest: lab.Guest, aim: Aim = {}) => (await askMany(guest, aim))[0]!;
+export const startAsking = (guest: lab.Guest, aim: Aim) =>
+  guest.service("asker", [...CLIENT, JSON.stringify({ count: 1e6, ...aim })]).start();
 export const ownAnswer = ({ port }: lab.Guest): Answer => ({
   status: 200,
   body: `${port.device_id} of ${port.project_id}`,
@@ -43,7 +50,7 @@ export async function waitServed(guest: lab.Guest): Promise<void> {
 
 /** The guest asks without a break during the action, and Nova holds one more request open all that time. */
 export async function expectUnbroken(nova: Nova, guest: lab.Guest, action: () => Promise<unknown>): Promise<void> {
-  const asker = guest.service("asker", [...CLIENT, JSON.stringify({ count: 1e6, pause: 0.05 })]).start();
+  const asker = startAsking(guest, { pause: 0.05 });
   let [holding, held] = [true, new Array<Answer>()];
   // The proxy waits 30 s for Nova, so a long action takes several requests in turn.
   const holder = (async () => {
@@ -95,18 +102,22 @@ export async function waitPythonIdle(log: () => string | Promise<string>): Promi
   });
 }
 
-export async function metadataHost(nova: Nova, options: lab.HostOptions = {}): Promise<lab.Host> {
-  const config = lab.mergeIni(
-    { agent: { extensions: "metadata_path", polling_interval: 1 }, METADATA: nova.options },
-    options.config,
-  );
-  const host = await lab.cloud.host({ proxy: true, ...options, config, start: false });
+export async function prepareForProxy(host: lab.Host): Promise<void> {
   await host.addBridge("br-meta");
   // The proxy outlives the agent.
   host.onDispose(async () => {
     await host.agent.kill();
     if (isRunning(proxyPid(host))) process.kill(proxyPid(host)!, "SIGKILL");
   });
+}
+
+export async function metadataHost(nova: Nova, options: lab.HostOptions = {}): Promise<lab.Host> {
+  const config = lab.mergeIni(
+    { agent: { extensions: "metadata_path", polling_interval: 1 }, METADATA: nova.options },
+    options.config,
+  );
+  const host = await lab.cloud.host({ proxy: true, ...options, config, start: false });
+  await prepareForProxy(host);
   if (options.start ?? true) {
     host.startAgent();
     await host.waitRegistered();
