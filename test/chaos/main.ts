@@ -7,6 +7,7 @@ import { OddTenant } from "./odd-tenant.js";
 import { Qos } from "./qos.js";
 import { Routing } from "./routing.js";
 import { runChaos } from "./run.js";
+import { SavedState } from "./saved-state.js";
 import { Smartnic } from "./smartnic.js";
 import { Trunks } from "./trunks.js";
 import { SERVER } from "../scenarios/extensions/stage.js";
@@ -23,13 +24,13 @@ const { seed, minutes, faults, only } = new Command("tools/chaos")
 
 console.log(`Seed ${seed}. Starting the cloud.`);
 await lab.cloud.start({ server: SERVER });
-let began: number | undefined;
+let endsAt: number | undefined;
 try {
   const result = await runChaos({
     seed,
-    features: [Routing, Trunks, Qos, Extensions, Metadata, Smartnic, OddTenant, Clashes],
+    features: [Routing, Trunks, Qos, Extensions, Metadata, Smartnic, SavedState, OddTenant, Clashes],
     only,
-    more: (done) => done < faults || performance.now() - (began ??= performance.now()) < minutes * 60_000,
+    more: (done) => (endsAt ??= performance.now() + minutes * 60_000) > performance.now() || done < faults,
     onFault: (done, name) => console.log(`${String(done).padStart(5)}  ${name}`),
   });
   console.table(Object.fromEntries(result.counts));

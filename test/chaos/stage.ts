@@ -122,13 +122,17 @@ export class Stage {
   }
 
   /** Does damage that costs packets by its nature, and waits until the agent has mended it. */
-  async excusing({ host }: Site, damage: () => Promise<unknown>): Promise<void> {
+  async excusing(
+    { host }: Site,
+    damage: () => Promise<unknown>,
+    waitMended = (): Promise<unknown> => lab.waitInSync(host),
+  ): Promise<void> {
     const pairs = this.routes.filter(({ sites }) => sites.some((site) => site.host === host)).map(({ pair }) => pair);
     // A switch that has lost ovsdb-server lets packets wait, and they would die with it.
     await Promise.all([lab.waitInSync(host), lab.waitConnected(pairs)]);
     const [what, from] = [this.timeline.at(-1)!, Date.now()];
     await damage();
-    await lab.waitInSync(host);
+    await waitMended();
     // The datapath may have kept one of the damage's drops: see "Limits" in docs/testing.md.
     await host.appctl("revalidator/purge");
     await lab.waitConnected(pairs);
