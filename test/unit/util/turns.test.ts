@@ -1,6 +1,6 @@
 import { stat } from "node:fs/promises";
 import { expect } from "chai";
-import { mapInTurns, nextTurn } from "../../../src/util/turns.js";
+import { mapInTurns, nextTurn, nextTurnAfter } from "../../../src/util/turns.js";
 
 describe("mapping in turns", () => {
   async function map(length: number) {
@@ -28,5 +28,15 @@ describe("the next turn", () => {
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
     await nextTurn();
     expect(fired).to.equal(true);
+  });
+
+  it("follows work for a full host's ports, but not for a few", async () => {
+    const givesWay = async (length: number) => {
+      let gaveWay = false;
+      setImmediate(() => (gaveWay = true));
+      await nextTurnAfter(Array.from({ length }));
+      return gaveWay;
+    };
+    expect([await givesWay(10), await givesWay(2000)]).to.deep.equal([false, true]);
   });
 });
