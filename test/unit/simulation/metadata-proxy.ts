@@ -2,6 +2,8 @@
 import type { Machine } from "../../../src/dataplane/machine.js";
 import { ProgramError } from "../../../src/util/program.js";
 
+const NEW_TAP = { address: "02:00:00:00:00:01", flags: [], addr_info: [] };
+
 export class SimulatedProxy {
   /** Absent while no haproxy runs. */
   guests: Map<string, string> | undefined;
@@ -15,7 +17,10 @@ export class SimulatedProxy {
     exists: (path) => this.files.has(path),
     readFile: (path) => this.files.get(path),
     writeFile: (path, content) => void this.files.set(path, content),
-    run: async (command) => (command.includes("-D") ? this.start(command[command.indexOf("-f") + 1]!) : ""),
+    run: async (command) => {
+      if (command.includes("-json")) return JSON.stringify([NEW_TAP]);
+      return command.includes("-D") ? this.start(command[command.indexOf("-f") + 1]!) : "";
+    },
     ask: async (_socket, line) =>
       this.guests &&
       line
