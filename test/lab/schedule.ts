@@ -41,7 +41,7 @@ const SECONDS: Record<string, number> = {
   "faults/restart-switch": 25,
   "filter/offload": 12,
   qos: 100,
-  "extensions/extensions": 200,
+  "extensions/extensions": 235,
   trunks: 90,
   differential: 150,
   "filter/agent": 70,

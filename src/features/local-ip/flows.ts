@@ -2,7 +2,7 @@
 import { hasDevice, type LocalNetwork } from "../../model/host.js";
 import { hostCidr } from "../../model/values.js";
 import { BACK_TO_SENDER, CT_CLEAR, resubmit, set, setFlag, TURN_ARP_AROUND } from "../../ovs/openflow/actions.js";
-import { commitNat, learnReply, readPorts, trackNat, type Action } from "../../ovs/openflow/actions.js";
+import { commitNat, learnReply, readPorts, renewReply, trackNat, type Action } from "../../ovs/openflow/actions.js";
 import { addressMatch, EtherType, flagMatch, flowsFor, Protocol } from "../../ovs/openflow/flow.js";
 import type { Flow, Match } from "../../ovs/openflow/flow.js";
 import { flowSet, networkOwner, type FlowSet } from "../../pipeline/flow-set.js";
@@ -59,6 +59,7 @@ export function learnConversations({
 function compileStaticNat(bridge: string, translation: Translation): Flow[] {
   const { fixedIp, mac, ofport } = translation;
   return learnConversations(translation).flatMap(({ protocol, request, learn }) => {
+    const renew = renewReply(Int.localIpReplies, protocol, fixedIp);
     const answer = {
       ...UNTRANSLATED,
       in_port: ofport,
@@ -66,7 +67,12 @@ function compileStaticNat(bridge: string, translation: Translation): Flow[] {
       nw_proto: Protocol[protocol],
     };
     return [
-      flowsFor(bridge, TRANSLATE)(Int.localIp, 10, request, [learn, set("eth_dst", mac), set("ip_dst", fixedIp)]),
+      flowsFor(bridge, TRANSLATE)(Int.localIp, 10, request, [
+        renew,
+        learn,
+        set("eth_dst", mac),
+        set("ip_dst", fixedIp),
+      ]),
       // Conntrack must record the packet as the filters have seen it.
       flowsFor(bridge, ANSWER)(Int.deliver, 50, answer, [
         ...[resubmit(Int.commit), CT_CLEAR, ...readPorts(protocol), resubmit(Int.localIpReplies)],

@@ -262,6 +262,17 @@ export function learnReply(table: Table, quota: Quota, scope: Register, protocol
   ]);
 }
 
+/**
+ * Looks this packet's answer up in `table`, on a copy that goes nowhere. Learning a flow again does not renew its idle
+ * time-out, so without this the flow could expire between a question and its answer.
+ */
+export function renewReply(table: Table, protocol: Transport, from: Ip): Action {
+  const [source, destination] = portFields(protocol);
+  const ports = source && destination ? `push:${source},move:${destination}->${source},pop:${destination}` : [];
+  const turn = ["move:NXM_OF_IP_SRC[]->NXM_OF_IP_DST[]", ports].flat().map(action);
+  return clone(...turn, set("ip_src", from), resubmit(table));
+}
+
 /** The flow that `learnReply` would have made for a packet to `address`, as `add` takes it. */
 export function learnedReply(table: Table, account: number, match: Match, address: Ip): string {
   const timeouts = `idle_timeout=${REPLY_IDLE_SECONDS},hard_timeout=${LEARNED_SECONDS}`;

@@ -1,5 +1,6 @@
 import { expect } from "chai";
 import * as lab from "../../lab/index.js";
+import { RemoteSocket } from "../../lab/sockets.js";
 import { associate, type Stage } from "./stage.js";
 
 export function localIpScenarios(stage: () => Stage): void {
@@ -34,6 +35,25 @@ export function localIpScenarios(stage: () => Stage): void {
     expect(stdout)
       .to.match(/ALLOWED/i)
       .and.include(`port ${server.id}`);
+  });
+
+  it("translates an answer that comes over 30 s after its question, if the client has asked again since", async () => {
+    const { group, client, server, localIp } = stage();
+    const port = 7003;
+    await cloud.rule(group, { protocol: "udp", port_range_min: port, port_range_max: port });
+    await lab.serveEcho(server, [port], 34);
+    const hasRule = async () => (await server.host.flows("br-int")).join().includes(`tp_dst=${port}`);
+    await lab.waitFor("the rule", hasRule);
+    // A connected socket hears only what comes from the local IP.
+    const answers: string[] = [];
+    const onData = (data: Buffer) => void answers.push(data.toString());
+    const socket = new RemoteSocket({ namespace: client.name, kind: "udp", address: localIp.ip, port }, { onData });
+    await socket.opened;
+    socket.send("first");
+    await lab.sleep(15_000);
+    socket.send("second");
+    await lab.waitFor("an answer", () => answers.length > 0).finally(() => socket.close());
+    expect(answers).to.deep.equal(["first"]);
   });
 
   it("is taken over and restarted under traffic with conntrack, and is not seen from another host", async () => {
