@@ -2,7 +2,7 @@
 import * as lab from "../lab/index.js";
 import { bindingOf } from "../scenarios/extensions/smartnic.js";
 import type { Changes, Feature } from "./feature.js";
-import type { Route, Stage } from "./stage.js";
+import { MTU, type Route, type Stage } from "./stage.js";
 
 export class Smartnic implements Feature {
   static readonly config = { agent: { baremetal_smartnic: true } };
@@ -25,6 +25,8 @@ export class Smartnic implements Feature {
         stage.sites.map(async ({ host }) => lab.Guest.boot(host, await lab.cloud.port(stage.networks[1]!, fields))),
       );
     const [steady, spares] = [await bootAll(), await bootAll()];
+    // Or the first plug would change the MTU, which loses tunnel packets: see "Limits" in docs/testing.md.
+    for (const { host, device } of spares) await host.run(`ip link set ${device} mtu ${MTU}`);
     for (const server of steady) await server.update(bindingOf(server.host, server.device));
     await lab.cloud.waitStatus(steady, "ACTIVE");
     return new Smartnic(stage, steady, spares);

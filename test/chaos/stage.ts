@@ -49,6 +49,8 @@ export class Dice {
   }
 }
 
+/** Of both networks, so that a trunk on either can have subports on both. */
+export const MTU = 1400;
 const PACE = { everyMs: 50 };
 /** A datagram that was sent a moment before the damage can still be on its way. */
 export const UNDER_WAY_MS = 500;
@@ -91,8 +93,7 @@ export class Stage {
   }
 
   static async build(seed: number, makers: readonly FeatureMaker[]): Promise<Stage> {
-    // With one MTU, a trunk on either can have subports on both.
-    const fields = { mtu: 1400 };
+    const fields = { mtu: MTU };
     const networks = [await lab.cloud.network("vlan", { fields }), await lab.cloud.network("vxlan", { fields })];
     const group = await lab.cloud.group(lab.OPEN_RULES.map((rule) => ({ ...rule, remote_group_id: "self" })));
     const sites = await Promise.all([1, 2, 3].map(() => siteOn(networks, group, makers)));
